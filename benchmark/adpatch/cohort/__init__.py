@@ -1,0 +1,1 @@
+"""Cohorts: from tables and folders to one labelled image a person."""

@@ -1,0 +1,47 @@
+"""What can go wrong, and the exit code that says so."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+    NOT_COMPARABLE = 4
+
+
+class InputError(Exception):
+    """Bad input. Each problem names the thing, the cause and the way out."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = list(dict.fromkeys(problems))
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class OptionError(ValueError):
+    """Raised by a method whose option cannot work; the user sees the suite's line that set it."""
+
+    def __init__(self, option: str, message: str) -> None:
+        super().__init__(option, message)
+        self.option, self.message = option, message
+
+    def __str__(self) -> str:
+        return f"{self.option}: {self.message}"
+
+
+class FitError(Exception):
+    """A failed fit. Its message is ours and names nobody, so it may be published."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The way out of a wrong name: the nearest right one, or else all of them."""
+    names = {candidate.lower(): candidate for candidate in sorted(known)}
+    if nearest := get_close_matches(name.lower(), names, n=1):
+        return f"did you mean '{names[nearest[0]]}'?"
+    return f"choose from {', '.join(names.values())}" if names else "there are none"

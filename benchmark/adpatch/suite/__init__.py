@@ -1,0 +1,1 @@
+"""Suites: their settings, and how a YAML file becomes one."""

@@ -1,0 +1,1 @@
+"""Training of Keras models. Only this package and `adpatch.layers` import Keras."""

@@ -1,0 +1,1 @@
+"""Volumes: every image read, checked, smoothed and cropped once."""
