@@ -88,6 +88,7 @@ class TrainingSet:
     affine: np.ndarray  # voxel indices to MNI millimetres
     labels: np.ndarray  # 1 is positive
     volumes: VolumeStack
+    repeat: int = 0
 
 
 @dataclass(frozen=True)

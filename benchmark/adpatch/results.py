@@ -37,7 +37,8 @@ class Results:
     predictions: pd.DataFrame  # arm, repeat, subject, label, probability, matched: finished repeats' test subjects
     patch_predictions: pd.DataFrame  # the same, with `patch`
     # arm, repeat, stage (network or fusion), patch (-1 for a fusion), key (equal where arms share a fit), epochs,
-    # best_epoch, samples (subjects x epochs), seconds, peak_memory_mb, cached (served from the store)
+    # best_epoch, samples (subjects x epochs), seconds, peak_memory_mb, cached (served from the store),
+    # calibration_gflops (a fixed workload's speed, timed beside the fit)
     fits: pd.DataFrame
     histories: pd.DataFrame  # arm, repeat, stage, patch, epoch (from 1), loss, validation_loss, validation_accuracy
     missing: pd.DataFrame  # arm, repeat, reason (may be published)
