@@ -1,0 +1,75 @@
+"""A cohort's voxels in the store: one .npy file, and a record that shows whether it is intact."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from adpatch.contracts import Shape
+from adpatch.store import Store, replacing
+from adpatch.suite.model import Box
+from adpatch.volumes.threads import in_threads
+
+KIND = "volumes"
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    path: Path
+    digests: tuple[str, ...]
+    mean: np.ndarray
+
+    def read(self, row: int) -> np.ndarray:
+        """One volume, read and not mapped, so that a pass over all of them holds none."""
+        offset = len(_header(0, self.mean.shape)) + row * self.mean.nbytes
+        return np.fromfile(self.path, "<f4", self.mean.size, offset=offset).reshape(self.mean.shape)
+
+
+def box_values(box: Box) -> list[object]:
+    """A box for a key: the same whether its numbers were left to default or written out."""
+    return [box.shape, box.affine.tolist(), float(box.smooth_fwhm_mm)]
+
+
+def write_array(store: Store, key: str, shape: Shape, volumes: Iterable[np.ndarray]) -> StoredArray:
+    """Plain writes, so that a full disk is an OSError. Nothing is left behind if `volumes` raises."""
+    path = store.path(KIND, key, ".npy")
+    digests, total = [], np.zeros(shape)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(_header(0, shape))
+        for volume in volumes:
+            voxels = np.ascontiguousarray(volume, "<f4")
+            file.write(voxels.data)
+            digests.append(xxh3_128_hexdigest(voxels.data))
+            total += voxels
+        file.seek(0)
+        file.write(_header(len(digests), shape))  # NumPy leaves room in a header for the first axis to grow
+    mean = (total / max(len(digests), 1)).astype(np.float32)
+    store.save(KIND, key, digests, mean=mean)
+    return StoredArray(path, tuple(digests), mean)
+
+
+def open_array(store: Store, key: str) -> StoredArray | None:
+    """None if it is absent, or if any byte differs from what was written."""
+    path = store.path(KIND, key, ".npy")
+    record = store.load(KIND, key)
+    if record is None:
+        return None
+    array = StoredArray(path, tuple(record.meta), record.arrays["mean"])
+    header = _header(len(array.digests), array.mean.shape)
+    try:
+        with path.open("rb") as file:
+            if file.read(len(header)) != header:
+                return None
+        found = tuple(in_threads(lambda row: xxh3_128_hexdigest(array.read(row).data), range(len(array.digests))))
+    except (OSError, ValueError):
+        return None
+    return array if found == array.digests else None
+
+
+def _header(count: int, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (count, *shape)})
+    return header.getvalue()
