@@ -1,0 +1,50 @@
+"""Commands that read results, and need no suite."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adpatch.compare.metrics import RULES, Metric
+from adpatch.errors import InputError
+
+MAX_SUBJECTS = 10**9
+
+
+def stats(
+    scores: Annotated[Path, typer.Argument(help="A table with the columns arm, repeat and acc, as fractions.")],
+    train: Annotated[
+        int, typer.Option(min=1, max=MAX_SUBJECTS, help="Training subjects per repeat, in the smaller class.")
+    ],
+    test: Annotated[int, typer.Option(min=1, max=MAX_SUBJECTS, help="Test subjects per repeat, in the smaller class.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print every statistic as JSON.")] = False,
+) -> None:
+    """Test between the arms of a table of scores: the corrected t-test, and the paper's ANOVA."""
+    from adpatch.statistics.summary import as_text, summarise
+
+    summary = summarise(scores, train, test)
+    print(json.dumps(summary, indent=2, allow_nan=False) if as_json else as_text(summary))
+
+
+def compare(
+    baseline: Annotated[Path, typer.Argument(help="The folder of the report that you trust.")],
+    current: Annotated[Path, typer.Argument(help="The folder of the report to judge.")],
+    waive: Annotated[list[Metric] | None, typer.Option(help="Do not gate this metric. Repeatable.")] = None,
+    accuracy_tolerance: Annotated[float, typer.Option(help="In points.")] = RULES[Metric.ACCURACY].tolerance,
+    speed_tolerance: Annotated[float, typer.Option(help="In percent.")] = RULES[Metric.SPEED].tolerance,
+    memory_tolerance: Annotated[float, typer.Option(help="In percent.")] = RULES[Metric.MEMORY].tolerance,
+) -> None:
+    """Gate accuracy, speed and memory on a baseline. Exit codes: 1 regressed, 3 incomplete, 4 not comparable."""
+    from adpatch.compare.gate import compare_reports
+    from adpatch.compare.markdown import to_markdown
+
+    tolerances = {Metric.ACCURACY: accuracy_tolerance, Metric.SPEED: speed_tolerance, Metric.MEMORY: memory_tolerance}
+    if wrong := [metric for metric, tolerance in tolerances.items() if not 0 <= tolerance < math.inf]:
+        raise InputError(*(f"--{metric}-tolerance: give a number, 0 or more" for metric in wrong))
+    rules = {metric: replace(rule, tolerance=tolerances[metric]) for metric, rule in RULES.items()}
+    comparison = compare_reports(baseline, current, rules, waive or ())
+    print(to_markdown(comparison, rules))
+    raise typer.Exit(comparison.exit_code)

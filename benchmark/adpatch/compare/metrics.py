@@ -1,0 +1,28 @@
+"""What the gate watches, and how much worse each may get."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Metric(StrEnum):
+    ACCURACY = "accuracy"
+    SPEED = "speed"
+    MEMORY = "memory"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Limits are in percent of the baseline or, for accuracy, in percentage points."""
+
+    tolerance: float
+    hard_limit: float  # past this, noise is no excuse
+    relative: bool = True
+    higher_is_better: bool = True
+    needs_same: tuple[str, ...] = ()  # keys of the manifest's `environment`
+
+
+RULES = {
+    Metric.ACCURACY: Rule(tolerance=2, hard_limit=10, relative=False),
+    Metric.SPEED: Rule(tolerance=20, hard_limit=40, needs_same=("device", "backend", "hardware", "workers")),
+    Metric.MEMORY: Rule(tolerance=20, hard_limit=50, higher_is_better=False, needs_same=("device", "backend")),
+}
