@@ -1,0 +1,130 @@
+"""Compiled steps on TensorFlow."""
+
+import os
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+ON_GPU = bool(tf.config.list_physical_devices("GPU"))
+DETERMINISTIC = os.environ.get("TF_DETERMINISTIC_OPS") != "0"
+if ON_GPU and DETERMINISTIC:
+    tf.config.experimental.enable_op_determinism()
+
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7  # Keras's Adam
+VALUES_PER_CHUNK = 1_500_000
+LARGE_PATCH = 20_000  # voxels: from here on, a trace for each batch size pays
+
+put = tf.constant
+
+
+def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
+    """`plain(inputs, kernel)`, arranged to suit a CPU."""
+    if ON_GPU:
+        return plain(inputs, kernel)
+    batch, *shape, channels = inputs.shape
+    paired = channels == 1 and pool == 2 and shape[2] % 2 == 0 and min(shape) >= 3
+    function = _conv_pool_in_pairs if paired else plain
+    chunks = min(batch * prod(shape) * kernel.shape[-1] // VALUES_PER_CHUNK, batch) if batch else 1
+    if chunks < 2:
+        return function(inputs, kernel)
+    # A few subjects at a time stay in the cache, and idle cores can take chunks without changing any sum's order.
+    sizes = [(batch + chunk) // chunks for chunk in range(chunks)]
+    kernels = tf.unstack(tf.broadcast_to(kernel, [chunks, *kernel.shape]))
+    return tf.concat([function(*chunk) for chunk in zip(tf.split(inputs, sizes), kernels, strict=True)], 0)
+
+
+def _conv_pool_in_pairs(inputs: Any, kernel: Any) -> Any:
+    """Computes two neighbours along z as channels of one voxel, since 8 filters fill only half a vector register."""
+    filters = kernel.shape[-1]
+    shifted = tf.concat([tf.pad(kernel, [(0, 0), (0, 0), (z, 1 - z), (0, 0), (0, 0)]) for z in (0, 1)], -1)
+    pairs = tf.nn.conv3d(inputs, shifted, (1, 1, 1, 2, 1), "SAME")
+    pairs = tf.nn.max_pool3d(pairs, (2, 2, 1), (2, 2, 1), "SAME")
+    return tf.maximum(pairs[..., :filters], pairs[..., filters:])
+
+
+class Steps:
+    """A model that gives (probabilities, features), traced once for any weights and learning rate."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+        self.variables = [variable.value for variable in model.variables]
+        self.trainable = [variable.value for variable in model.trainable_variables]
+        self.moments = [[tf.Variable(tf.zeros_like(variable)) for _ in "mv"] for variable in self.trainable]
+        self.learning_rate, self.count = tf.Variable(0.0), tf.Variable(0.0)
+        # An L2 penalty's gradient is known, which spares several passes over a large kernel.
+        self.decay = [_take_l2(variable) for variable in model.trainable_variables]
+        self.shape = model.inputs[0].shape[1:]
+        self.traces: dict[tuple[str, int | None], Any] = {}
+
+    def train(self, inputs: Any, targets: Any, rows: Any) -> Any:
+        return self._traced(self._train, len(rows))(inputs, targets, rows)
+
+    def evaluate(self, inputs: Any, targets: Any) -> Any:
+        return self._traced(self._evaluate, len(inputs))(inputs, targets)
+
+    def start(self, fresh: keras.Model, learning_rate: float) -> None:
+        self.restore([variable.value for variable in fresh.variables])
+        for pair in self.moments:
+            for moment in pair:
+                moment.assign(tf.zeros_like(moment))
+        self.learning_rate.assign(learning_rate)
+        self.count.assign(0.0)
+
+    def snapshot(self) -> list[Any]:
+        return [variable.read_value() for variable in self.variables]  # copied only when next written
+
+    def restore(self, values: list[Any]) -> None:
+        for variable, value in zip(self.variables, values, strict=True):
+            variable.assign(value)
+
+    def _traced(self, step: Callable[..., Any], size: int) -> Any:
+        batch = size if len(self.shape) == 4 and prod(self.shape) >= LARGE_PATCH and not ON_GPU else None
+        key = step.__name__, batch
+        if key not in self.traces:
+            subjects, rows = (None, [tf.TensorSpec((batch,), tf.int64)]) if step == self._train else (batch, [])
+            # XLA has no deterministic max-pool gradient on a GPU, and slow convolutions on a CPU.
+            function = tf.function(step, autograph=False, jit_compile=ON_GPU and not DETERMINISTIC)
+            specs = tf.TensorSpec((subjects, *self.shape)), tf.TensorSpec((subjects, 2)), *rows
+            self.traces[key] = function.get_concrete_function(*specs)
+        return self.traces[key]
+
+    def _train(self, inputs: Any, targets: Any, rows: Any) -> Any:
+        with tf.GradientTape() as tape:
+            probabilities, _ = self.model(tf.gather(inputs, rows), training=True)
+            losses = keras.losses.categorical_crossentropy(tf.gather(targets, rows), probabilities)
+            objective = sum((tf.reduce_sum(penalty) for penalty in self.model.losses), tf.reduce_mean(losses))
+        gradients = tape.gradient(objective, self.trainable, unconnected_gradients="zero")
+        count = self.count.assign_add(1.0)
+        powers = BETA_1**count, BETA_2**count
+        for variable, gradient, (m, v), decay in zip(self.trainable, gradients, self.moments, self.decay, strict=True):
+            gradient = tf.convert_to_tensor(gradient)
+            # Waiting for every gradient frees the kernels of readers, so that they are updated in place.
+            with tf.control_dependencies(gradients):
+                tf.raw_ops.ResourceApplyAdam(
+                    var=variable.handle,
+                    m=m.handle,
+                    v=v.handle,
+                    beta1_power=powers[0],
+                    beta2_power=powers[1],
+                    lr=self.learning_rate,
+                    beta1=BETA_1,
+                    beta2=BETA_2,
+                    epsilon=EPSILON,
+                    grad=gradient + np.float32(2 * decay) * variable if decay else gradient,
+                )
+        return tf.reduce_sum(losses)
+
+    def _evaluate(self, inputs: Any, targets: Any) -> Any:
+        probabilities, features = self.model(inputs, training=False)
+        return keras.losses.categorical_crossentropy(targets, probabilities), probabilities, features
+
+
+def _take_l2(variable: keras.Variable) -> float:
+    if type(variable.regularizer) is not keras.regularizers.L2:
+        return 0.0
+    strength, variable.regularizer = variable.regularizer.l2, None
+    return float(strength)

@@ -1,0 +1,28 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+import adpatch
+
+if TYPE_CHECKING:
+    import keras
+
+
+class Concat(adpatch.KerasFusion):
+    """The paper's subject-level network: all patches' features into three fully connected layers."""
+
+    citation = "Shen, Lin, Xu and Wu 2023, Brain Sciences 13(2):254, doi:10.3390/brainsci13020254"
+
+    dropout: float = Field(0.5, ge=0, lt=1)
+    l2: float = Field(1e-4, ge=0)
+    """Times the sum of squares of the first two layers' kernels."""
+
+    def build(self, sizes: Sequence[int]) -> "keras.Model":
+        import keras
+
+        x = inputs = keras.Input((sum(sizes),))
+        for units in (2048, 512):
+            x = keras.layers.Dense(units, "relu", kernel_regularizer=keras.regularizers.L2(self.l2))(x)
+            x = keras.layers.Dropout(self.dropout)(x)
+        return keras.Model(inputs, keras.layers.Dense(2, "softmax")(x))
