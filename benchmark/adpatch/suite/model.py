@@ -17,9 +17,8 @@ from pydantic import (
 
 from adpatch.contracts import Settings, Training
 from adpatch.suite.cohort_settings import CohortSettings, SyntheticSettings
+from adpatch.suite.reader import Key, Place
 from adpatch.suite.tables import Table
-
-Key = tuple[str | int, ...]
 
 # Names of suites and tables become file names.
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w .+()-]*$", max_length=100)]
@@ -85,8 +84,11 @@ class SplitSettings(Settings):
 class Tuned(Settings):
     """What one repeat of an arm does differently."""
 
-    training: dict[str, Any] = {}
+    training: Training = Training()
+    """Overrides the arm's, key by key."""
     network: dict[str, Any] = {}
+    trained_on: str | None = None
+    """A fingerprint of the subjects that these were chosen on. A run on another split is refused: it could leak."""
 
 
 class Arm(Settings):
@@ -178,7 +180,7 @@ class Suite(Settings):
     rehearsal: dict[str, Any] = REHEARSAL
     """Settings that apply when no data is named."""
 
-    _places: dict[Key, str] = PrivateAttr(default_factory=dict)
+    _places: dict[Key, Place] = PrivateAttr(default_factory=dict)
     _rehearsing: bool = PrivateAttr(default=False)
 
     @property
@@ -187,9 +189,22 @@ class Suite(Settings):
 
     def where(self, *key: str | int) -> str:
         """The start of a message about a setting, such as `study.yaml:14: arms.mine.sampler.size`."""
-        return locate(self._places, key)
+        return locate(self._places, *key)
+
+    def path(self, path: Path, *key: str) -> Path:
+        """A setting's path, which is relative to the file that gave it."""
+        return (_place(self._places, key).folder / path.expanduser()).absolute()
+
+    def capped(self, training: Training, override: Training) -> Training:
+        """`training` with the keys that `override` sets, and no more than `max_epochs`."""
+        settings = training.model_dump() | override.model_dump(exclude_unset=True)
+        return Training(**settings | {"epochs": min(settings["epochs"], self.max_epochs or settings["epochs"])})
 
 
-def locate(places: dict[Key, str], key: Key) -> str:
-    place = next((places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places), "suite")
-    return f"{place}: {'.'.join(map(str, key))}" if key else place
+def locate(places: dict[Key, Place], *key: str | int) -> str:
+    label = _place(places, key).label
+    return f"{label}: {'.'.join(map(str, key))}" if key else label
+
+
+def _place(places: dict[Key, Place], key: Key) -> Place:
+    return next((places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places), Place("suite", Path()))

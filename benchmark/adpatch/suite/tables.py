@@ -1,8 +1,8 @@
 """The kinds of table that a suite can ask for. Published figures are data that stand beside a run's own."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from adpatch.contracts import Settings
 
@@ -71,7 +71,15 @@ class LiteratureTable(Settings):
     published: list[Study] = []
 
 
-Table = Annotated[ComparisonTable | CohortTable | ArchitectureTable | LiteratureTable, Field(discriminator="kind")]
+def _comparison_by_default(table: Any) -> Any:
+    return {"kind": "comparison"} | table if isinstance(table, dict) else table
+
+
+Table = Annotated[
+    ComparisonTable | CohortTable | ArchitectureTable | LiteratureTable,
+    Field(discriminator="kind"),
+    BeforeValidator(_comparison_by_default),
+]
 
 
 def arms_named(table: Table) -> list[str]:

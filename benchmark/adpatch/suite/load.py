@@ -1,0 +1,155 @@
+"""From a file and the command line to a checked suite, in which nothing is left to inherit."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from adpatch.errors import InputError, did_you_mean
+from adpatch.suite import layering
+from adpatch.suite.messages import explain
+from adpatch.suite.model import Arm, Suite, locate
+from adpatch.suite.reader import Document, Place
+from adpatch.suite.tables import ComparisonTable, arms_named
+
+MAX_ARMS = 500
+NAMED_DATA = ("synthetic", "oasis")
+
+
+def load_suite(suite: str | Path, *, data: str | Path | None = None, settings: Sequence[str] = ()) -> Suite:
+    """`suite` is a file or a built-in name, and `settings` are KEY=VALUE. Only arms that a table needs are kept."""
+    path = layering.find(str(suite), Path())
+    document, added, rehearsing = layering.stack(path, None if data is None else str(data), settings)
+    document.values.setdefault("name", re.sub(r"[^\w .+()-]|^\W", "_", path.stem)[:80])
+    _validate(document)
+    swept = _expand_sweeps(document)
+    loaded = _validate(document)
+
+    tables = {name: _with_sweeps(table, swept) for name, table in loaded.tables.items()}
+    best_of = {name: _expanded(arms, swept) for name, arms in loaded.best_of.items()}
+    tables = tables or {"comparison": ComparisonTable(arms=[*loaded.arms, *best_of])}
+    loaded = loaded.model_copy(update={"tables": tables, "best_of": best_of})
+    named = {arm for table in tables.values() for arm in arms_named(table)}
+    needed = named.union(*(arms for name, arms in best_of.items() if name in named))
+    unused = set(_expanded(sorted(added), swept)) - needed
+    if problems := _dangling(loaded, unused) + _blank_data(loaded, rehearsing):
+        raise InputError(*problems)
+
+    data = "synthetic" if rehearsing else _data_path(loaded, "data")
+    suffix = "-rehearsal" if rehearsing else "-synthetic" if data == "synthetic" else ""
+    loaded._rehearsing = rehearsing
+    return loaded.model_copy(
+        update={
+            "name": loaded.name + suffix,
+            "data": data,
+            "test_data": loaded.test_data and _data_path(loaded, "test_data"),
+            "plugins": [loaded.path(plugin, "plugins") for plugin in loaded.plugins],
+            "arms": {name: _with_training(arm, loaded) for name, arm in loaded.arms.items() if name in needed},
+            "best_of": {name: arms for name, arms in best_of.items() if name in named},
+        }
+    )
+
+
+def _validate(document: Document) -> Suite:
+    try:
+        suite = Suite.model_validate(document.values)
+    except ValidationError as error:
+        raise InputError(*explain(error, Suite, document.values, partial(locate, document.places))) from error
+    suite._places = document.places
+    return suite
+
+
+def _expand_sweeps(document: Document) -> dict[str, list[str]]:
+    """Replaces each arm that sweeps by one for each combination, and returns their names."""
+    arms = document.values["arms"]
+    if sum(prod(map(len, arm.get("sweep", {}).values())) for arm in arms.values()) > MAX_ARMS:
+        raise InputError(f"{locate(document.places, 'arms')}: is over the limit of {MAX_ARMS} arms, sweeps included")
+    expanded: dict[str, Any] = {}
+    swept: dict[str, list[str]] = {}
+    for name, arm in arms.items():
+        if not (sweep := arm.get("sweep")):
+            expanded[name] = arm
+            continue
+        inner = {key[2:]: place for key, place in document.places.items() if key[:2] == ("arms", name)}
+        for values in product(*sweep.values()):
+            labels = [_label(value) for value in values]
+            variant = "-".join([name, *labels])
+            if variant in arms or variant in expanded:
+                where = locate(document.places, "arms", name, "sweep")
+                raise InputError(f"{where}: makes a second arm named '{variant}'; rename one, or drop a repeated value")
+            settings = arm | {"sweep": {}, "title": arm.get("title") and f"{arm['title']} ({', '.join(labels)})"}
+            places: dict[Any, Place] = dict(inner)
+            for dotted, value in zip(sweep, values, strict=True):
+                settings = layering.merge_values(settings, layering.nested(dotted, value), ("arms", variant))
+                places |= {tuple(dotted.split(".")): inner["sweep", dotted]} if ("sweep", dotted) in inner else {}
+            document.places |= {("arms", variant, *key): place for key, place in places.items()}
+            expanded[variant] = settings | {"title": settings["title"] or ""}
+            swept.setdefault(name, []).append(variant)
+    document.values["arms"] = expanded
+    return swept
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, dict):
+        return "-".join(map(_label, value.values()))
+    return "x".join(map(_label, value)) if isinstance(value, list) else Path(str(value)).name
+
+
+def _expanded(names: Sequence[str], swept: dict[str, list[str]]) -> list[str]:
+    return [variant for name in names for variant in swept.get(name, [name])]
+
+
+def _with_sweeps(table: Any, swept: dict[str, list[str]]) -> Any:
+    if isinstance(table, ComparisonTable):
+        return table.model_copy(update={"arms": _expanded(table.arms, swept)})
+    return table
+
+
+def _dangling(suite: Suite, unused: set[str]) -> list[str]:
+    problems = [
+        f"{suite.where('arms', name)}: no table names this arm, so it would not run; add it to one, or remove it"
+        for name in sorted(unused)
+    ]
+
+    def check(names: Sequence[str], known: Sequence[str], *key: str) -> None:
+        for name in names:
+            if name not in known:
+                problems.append(f"{suite.where(*key)}: there is no arm '{name}'; {did_you_mean(name, known)}")
+            elif names.count(name) > 1:
+                problems.append(f"{suite.where(*key)}: names '{name}' twice; keep one")
+
+    everything = [*suite.arms, *suite.best_of]
+    for name, table in suite.tables.items():
+        if isinstance(table, ComparisonTable):
+            check(table.arms, everything, "tables", name, "arms")
+            check(list(dict.fromkeys(table.against.values())), everything, "tables", name, "against")
+        else:
+            check(arms_named(table), list(suite.arms), "tables", name, "arm")
+    for name, arms in suite.best_of.items():
+        check(arms, list(suite.arms), "best_of", name)
+        if name in suite.arms:
+            problems.append(f"{suite.where('best_of', name)}: is also the name of an arm; rename one")
+    if not any(map(arms_named, suite.tables.values())):
+        problems.append(f"{suite.where('tables')}: no table names an arm; add a comparison")
+    return problems
+
+
+def _blank_data(suite: Suite, rehearsing: bool) -> list[str]:
+    if rehearsing or (suite.data or "").strip():
+        return []
+    return [f"{suite.where('data')}: is empty; name a cohort table or a folder, or leave it out for a rehearsal"]
+
+
+def _data_path(suite: Suite, key: str) -> str:
+    data = getattr(suite, key)
+    return data if data in NAMED_DATA else str(suite.path(Path(data), key))
+
+
+def _with_training(arm: Arm, suite: Suite) -> Arm:
+    stages = "training", "fusion_training"
+    return arm.model_copy(update={stage: suite.capped(getattr(suite, stage), getattr(arm, stage)) for stage in stages})
