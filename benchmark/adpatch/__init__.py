@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from adpatch.errors import InputError, OptionError
     from adpatch.hooks import hookimpl
     from adpatch.runner import run
+    from adpatch.tabular import read_table
     from adpatch.training.methods import KerasFusion, KerasNetwork
+    from adpatch.volumes.nifti import read_image
 
 __all__ = [
     "Crops",
@@ -41,6 +43,8 @@ __all__ = [
     "TrainingSet",
     "hookimpl",
     "layers",
+    "read_image",
+    "read_table",
     "run",
 ]
 
@@ -48,6 +52,8 @@ _HOMES = {
     "InputError": "errors",
     "OptionError": "errors",
     "hookimpl": "hooks",
+    "read_image": "volumes.nifti",
+    "read_table": "tabular",
     "run": "runner",
     "KerasFusion": "training.methods",
     "KerasNetwork": "training.methods",

@@ -1,24 +1,43 @@
 """The built-in methods. They register as anyone's do."""
 
 import adpatch
+from adpatch_plugins.fusions import attention, concat, none, prune, vote
+from adpatch_plugins.networks import age_sex, conv4_fc3, densenet, resnet, svm, vgg
+from adpatch_plugins.samplers import file, grid, multiscale, random, roi, slabs, ttest, whole
 
 
 @adpatch.hookimpl
 def adpatch_samplers() -> dict[str, type[adpatch.Sampler]]:
-    from adpatch_plugins.samplers import grid, roi, slabs, whole
-
-    return {"grid": grid.Grid, "roi": roi.Roi, "slabs": slabs.Slabs, "whole": whole.Whole}
+    return {
+        "file": file.File,
+        "grid": grid.Grid,
+        "multiscale": multiscale.Multiscale,
+        "random": random.Random,
+        "roi": roi.Roi,
+        "slabs": slabs.Slabs,
+        "ttest": ttest.TTest,
+        "whole": whole.Whole,
+    }
 
 
 @adpatch.hookimpl
 def adpatch_networks() -> dict[str, type[adpatch.Network]]:
-    from adpatch_plugins.networks import vgg
-
-    return {"vgg": vgg.Vgg}
+    return {
+        "age-sex": age_sex.AgeSex,
+        "conv4-fc3": conv4_fc3.Conv4Fc3,
+        "densenet": densenet.DenseNet,
+        "resnet": resnet.ResNet,
+        "svm": svm.Svm,
+        "vgg": vgg.Vgg,
+    }
 
 
 @adpatch.hookimpl
 def adpatch_fusions() -> dict[str, type[adpatch.Fusion]]:
-    from adpatch_plugins.fusions import concat, none
-
-    return {"concat": concat.Concat, "none": none.NoFusion}
+    return {
+        "attention": attention.Attention,
+        "concat": concat.Concat,
+        "none": none.NoFusion,
+        "prune": prune.Prune,
+        "vote": vote.Vote,
+    }

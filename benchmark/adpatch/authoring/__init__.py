@@ -1,0 +1,1 @@
+"""What plugin authors use: a scaffold, a listing and the contract checks."""

@@ -1,0 +1,38 @@
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+import adpatch
+
+if TYPE_CHECKING:
+    import keras
+
+
+class Conv4Fc3(adpatch.KerasNetwork):
+    """Wen et al.'s patch network: four unpadded convolutions with batch normalisation, then three dense layers.
+
+    They used patches of 50 voxels. For smaller ones, we pad any axis that has become narrower than the kernel.
+    """
+
+    citation = "Wen et al. (2020), Medical Image Analysis 63:101694, doi:10.1016/j.media.2020.101694"
+
+    dropout: float = Field(0.5, ge=0, lt=1)
+    """Before each of the first two dense layers."""
+
+    def build(self, shape: tuple[int, int, int]) -> "keras.Model":
+        import keras
+
+        from adpatch_plugins.networks.blocks import activate, convolve, halve
+
+        x = inputs = keras.Input((*shape, 1))
+        for filters in (15, 25, 50, 50):
+            padding = [int(length < 3) for length in x.shape[1:4]]
+            if all(padding):
+                x = convolve(x, filters)
+            else:
+                x = convolve(keras.layers.ZeroPadding3D(padding)(x) if any(padding) else x, filters, padding="valid")
+            x = halve(activate(x))
+        x = keras.layers.Flatten(name="features")(x)
+        for units in (50, 40):
+            x = keras.layers.Dense(units, "relu")(keras.layers.Dropout(self.dropout)(x))
+        return keras.Model(inputs, keras.layers.Dense(2, "softmax")(x))
