@@ -1,0 +1,206 @@
+"""Slices of the cohort's mean map, with patches or their accuracy on them. Left is on the left."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from adpatch.contracts import Patch
+from adpatch.report import wording
+from adpatch.report.canvas import COLOURS, FAINT, MUTED, WIDTH, encode, label, styled
+from adpatch.report.findings import is_synthetic
+from adpatch.report.geometry import coverage
+from adpatch.report.privacy import SMALLEST_GROUP
+from adpatch.store import replacing
+from adpatch.suite.model import Box
+from adpatch.volumes.model import Dataset
+
+HIPPOCAMPUS_MM = (-25, -22, -14)
+SHADES = 12  # more would only make the files larger
+COLOUR_MAP = "viridis"
+
+
+@dataclass(frozen=True)
+class View:
+    """One slice. On the page it runs along the box's axis `across`, and upwards along `up`."""
+
+    axis: int
+    index: int
+    left: float
+    bottom: float
+    shape: Sequence[int]
+
+    @property
+    def across(self) -> int:
+        return 1 if self.axis == 0 else 0
+
+    @property
+    def up(self) -> int:
+        return 1 if self.axis == 2 else 2
+
+    def cut(self, volume: np.ndarray) -> np.ndarray:
+        plane = volume.take(self.index, self.axis).T
+        return plane[:, ::-1] if self.across == 0 else plane  # a high x index is the left hemisphere
+
+    def outline(self, patch: Patch, inset: float = 0) -> list[tuple[float, float]]:
+        across, up = patch.slices[self.across], patch.slices[self.up]
+        start = self.shape[0] - across.stop if self.across == 0 else across.start
+        left, right = self.left + start + inset, self.left + start + patch.size[self.across] - inset
+        bottom, top = self.bottom + up.start + inset, self.bottom + up.stop - inset
+        return [(left, bottom), (right, bottom), (right, top), (left, top)]
+
+
+class Sheet:
+    """Cells of three slices each, all in one set of axes whose unit is a voxel: many axes are slow to draw."""
+
+    def __init__(self, dataset: Dataset, box: Box, cells: int, columns: int = 2, footer: float = 0.05) -> None:
+        self.box, self.columns = box, min(columns, cells)
+        self.tissue = _tissue(dataset)
+        x, y, z = box.shape
+        self.gap = 0.03 * (2 * x + y)
+        self.cell_width = 2 * x + y + 4 * self.gap
+        self.inch = self.columns * self.cell_width / WIDTH
+        self.slice_height = max(y, z)
+        self.cell_height = self.slice_height + 0.6 * self.inch
+        height = -(-cells // self.columns) * self.cell_height / self.inch
+        total = height + footer + 0.15
+        self.figure = Figure((WIDTH, total))
+        self.axes: Axes = self.figure.add_axes((0, footer / total, 1, height / total))
+        self.axes.set(xlim=(0, WIDTH * self.inch), ylim=(-height * self.inch, 0), autoscale_on=False)
+        self.axes.set_axis_off()
+
+    def cell(self, number: int, title: str, subtitle: str, voxel: Sequence[int]) -> Iterator[View]:
+        """Titles a cell, and yields its sagittal, coronal and axial slices through a voxel."""
+        left = number % self.columns * self.cell_width + self.gap / 2
+        top = -(number // self.columns) * self.cell_height
+        self.axes.text(left, top - 0.2 * self.inch, title, weight="bold")
+        self.axes.text(left, top - 0.36 * self.inch, subtitle, color=MUTED, size=7.5)
+        floor = top - 0.42 * self.inch - self.slice_height
+        for axis, (index, mm) in enumerate(zip(voxel, (self.box.affine @ [*voxel, 1])[:3], strict=True)):
+            height = self.box.shape[1 if axis == 2 else 2]
+            view = View(axis, int(index), left, floor + (self.slice_height - height) / 2, self.box.shape)
+            width, line = self.box.shape[view.across], view.bottom - 0.12 * self.inch
+            place = f"{'xyz'[axis]} = {mm:zg}".replace("-", "−")
+            self.axes.text(left + width / 2, line, place, ha="center", color=MUTED, size=6.5, clip_on=False)
+            if view.across == 0:
+                self.axes.text(left, line, "L", size=7, weight="bold")
+                self.axes.text(left + width, line, "R", size=7, weight="bold", ha="right")
+            yield view
+            left += width + self.gap
+
+    def show(self, view: View, colours: np.ndarray | None = None) -> None:
+        """Grey matter is dark on white, or takes the colours given."""
+        tissue = view.cut(self.tissue)[..., None]
+        picture = np.repeat(1 - 0.6 * tissue, 3, axis=-1)
+        if colours is not None:
+            tinted = 1 - np.minimum(1, 0.1 + 1.3 * tissue) * (1 - colours[..., :3])
+            picture = np.where(colours[..., 3:] > 0, tinted, 1 - 0.25 * tissue)
+        extent = (view.left, view.left + picture.shape[1], view.bottom, view.bottom + picture.shape[0])
+        pixels = np.round(255 * picture).astype(np.uint8)
+        self.axes.imshow(pixels, extent=extent, origin="lower", interpolation="none", aspect="auto")
+        whole = Patch(corner=(0, 0, 0), size=self.box.shape)
+        self.axes.add_collection(PolyCollection([view.outline(whole)], facecolors="none", edgecolors=FAINT, lw=0.6))
+
+
+def draw_box(dataset: Dataset, box: Box, path: Path) -> None:
+    """The cohort's mean map as the box holds it. The file's suffix gives its format: .svg, .png or .pdf."""
+    with styled():
+        sheet = Sheet(dataset, box, 3, columns=1)
+        ends = box.affine @ np.array([[0, 0, 0, 1], [*(n - 1 for n in box.shape), 1]]).T
+        spans = ", ".join(f"{axis} {min(mm):g} to {max(mm):g}" for axis, mm in zip("xyz", ends, strict=False))
+        title = f"The box, {wording.size(box.shape)} voxels of {box.voxel_mm:g} mm, on the cohort's mean map"
+        for number, share in enumerate((0.3, 0.5, 0.7)):
+            words = ("", "") if number else (title, f"MNI {spans} mm")
+            for view in sheet.cell(number, *words, [int(share * n) for n in box.shape]):
+                sheet.show(view)
+        _save(sheet.figure, dataset, path)
+
+
+def draw_patches(dataset: Dataset, box: Box, patches_by_arm: dict[str, list[Patch]], path: Path) -> None:
+    """Each arm's patches on the cohort's mean map. The file's suffix gives its format: .svg, .png or .pdf."""
+    with styled():
+        _save(patches_figure(dataset, box, patches_by_arm), dataset, path)
+
+
+def patches_figure(dataset: Dataset, box: Box, patches_by_arm: Mapping[str, Sequence[Patch]]) -> Figure:
+    sharing: dict[tuple[Patch, ...], list[str]] = {}
+    for arm, layout in patches_by_arm.items():
+        sharing.setdefault(tuple(layout), []).append(arm)
+    sheet = Sheet(dataset, box, len(sharing))
+    for number, (patches, arms) in enumerate(sharing.items()):
+        sizes = {patch.size for patch in patches}
+        subtitle = (
+            f"{wording.count(len(patches), 'patch', 'patches')} of "
+            f"{wording.size(*sizes) if len(sizes) == 1 else f'{len(sizes)} sizes'}; "
+            f"{wording.number(100 * coverage(dataset.mean, patches))}% of grey matter"
+        )
+        names = ", ".join(arms)
+        title = (
+            label(names, 40) if len(names) <= 40 or len(arms) == 1 else f"{label(arms[0], 26)} and {len(arms) - 1} more"
+        )
+        for view in sheet.cell(number, title, subtitle, _focus(box, patches)):
+            sheet.show(view)
+            _outline(sheet.axes, view, patches)
+    return sheet.figure
+
+
+def accuracy_figure(dataset: Dataset, box: Box, maps: Mapping[str, np.ndarray]) -> Figure:
+    sheet = Sheet(dataset, box, len(maps), footer=0.65)
+    ranges = {arm: (100 * np.nanmin(accuracy), 100 * np.nanmax(accuracy)) for arm, accuracy in maps.items()}
+    scale = Normalize(min(50, *(low for low, _ in ranges.values())), max(60, *(high for _, high in ranges.values())))
+    for number, (arm, accuracy) in enumerate(maps.items()):
+        voxel = _hippocampus(box)
+        if np.isnan(accuracy[*voxel]):
+            voxel = np.argwhere(accuracy == np.nanmax(accuracy))
+            voxel = voxel[np.linalg.norm(voxel - voxel.mean(axis=0), axis=1).argmin()]
+        for view in sheet.cell(number, label(arm, 40), "{:.1f} to {:.1f}%".format(*ranges[arm]), voxel):
+            sheet.show(view, colormaps[COLOUR_MAP](scale(100 * view.cut(accuracy))))
+    height = sheet.figure.get_figheight()
+    bar = sheet.figure.add_axes((0.3, 0.42 / height, 0.4, 0.1 / height))
+    sheet.figure.colorbar(ScalarMappable(scale, COLOUR_MAP), bar, orientation="horizontal", label="Accuracy (%)")
+    return sheet.figure
+
+
+def _tissue(dataset: Dataset) -> np.ndarray:
+    """The mean map from 0 to 1, or a blank where it is the mean of so few that it would show a person."""
+    mean = dataset.mean
+    if len(dataset.cohort.subjects) < SMALLEST_GROUP or not (mean > 0).any():
+        return np.zeros(mean.shape)
+    return np.round(SHADES * np.clip(mean / np.percentile(mean[mean > 0], 99), 0, 1)) / SHADES
+
+
+def _hippocampus(box: Box) -> np.ndarray:
+    """The left one, or the middle of the box along any axis that does not reach it."""
+    voxel = np.round(np.linalg.solve(box.affine, [*HIPPOCAMPUS_MM, 1])[:3]).astype(int)
+    return np.where((voxel >= 0) & (voxel < box.shape), voxel, np.array(box.shape) // 2)
+
+
+def _focus(box: Box, patches: Sequence[Patch]) -> Sequence[int]:
+    """Where to cut: through the hippocampus if a patch holds it, and else through the middle of the first patch."""
+    voxel = _hippocampus(box).tolist()
+    if any(all(s.start <= i < s.stop for i, s in zip(voxel, patch.slices, strict=True)) for patch in patches):
+        return voxel
+    return [(span.start + span.stop) // 2 for span in patches[0].slices]
+
+
+def _outline(axes: Axes, view: View, patches: Sequence[Patch]) -> None:
+    cut = [patch for patch in patches if view.index in range(*patch.slices[view.axis].indices(view.shape[view.axis]))]
+    near = dict.fromkeys(tuple(view.outline(patch, 0.4)) for patch in cut)
+    far = [corners for corners in dict.fromkeys(tuple(view.outline(p, 0.4)) for p in patches) if corners not in near]
+    axes.add_collection(PolyCollection(far, facecolors="none", edgecolors=MUTED, linewidths=0.5, linestyles=":"))
+    colours = [COLOURS[number % 5] for number in range(len(near))]
+    fills = [(colour, 0.1) for colour in colours]
+    axes.add_collection(PolyCollection(list(near), facecolors=fills, edgecolors=colours, linewidths=0.8))
+
+
+def _save(figure: Figure, dataset: Dataset, path: Path) -> None:
+    content = encode(figure, synthetic=is_synthetic(dataset), form=path.suffix.removeprefix("."))
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)

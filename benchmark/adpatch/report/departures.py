@@ -1,0 +1,159 @@
+"""How a run differs from the paper, and so whether it may be called a reproduction."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from adpatch.contracts import Training
+from adpatch.registry import KINDS, Registry
+from adpatch.report import wording
+from adpatch.report.findings import is_synthetic
+from adpatch.report.privacy import Censor
+from adpatch.report.tables import class_names, class_sizes
+from adpatch.results import Results
+from adpatch.suite.load import load_suite
+from adpatch.suite.model import Arm, Suite
+
+COUNTS = (187, 229)
+COUNT_TOLERANCE = 0.1
+FIELD_STRENGTH = 1.5
+PROTOCOL = {"box", "repeats", "split", "downsample", "precision"}
+STAGES = ("training", "fusion_training")
+
+
+@dataclass(frozen=True)
+class Departures:
+    data: list[str]
+    protocol: list[str]  # of the whole run, and of arms that bear the name of one of the paper's
+    added: list[str]  # arms that the paper does not have, and how they were trained otherwise
+    papers_arms: list[str]
+    left_out: list[str]
+    complete: bool
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Why the run is no reproduction, in short."""
+        protocol = self.protocol if len(self.protocol) == 1 else []
+        return [
+            *self.data,
+            *(protocol or [f"{len(self.protocol)} settings differ from its protocol"] * bool(self.protocol)),
+            *["none of its arms was run"] * (not self.papers_arms),
+            *["the run is incomplete"] * (not self.complete),
+        ]
+
+    @property
+    def items(self) -> list[str]:
+        left_out = [f"not run: {wording.listed(self.left_out)}"] if self.left_out else []
+        return [*self.data, *self.protocol, *self.added, *left_out]
+
+    @property
+    def standing(self) -> str:
+        if self.obstacles:
+            return f"Not comparable with the paper (Shen et al. 2023): {'; '.join(self.obstacles)}."
+        total = len(self.papers_arms) + len(self.left_out)
+        part = f", for {len(self.papers_arms)} of its {total} arms" if self.left_out else ""
+        return (
+            f"A reproduction of Shen et al. 2023{part}: its protocol, on CAT12 maps of ADNI, within 10% of its counts. "
+            "That says how this was run, not that the scores agree."
+        )
+
+
+def departures(results: Results, censor: Censor) -> Departures:
+    suite, (paper, papers_methods) = results.suite, _paper()
+    protocol = list(_differences(suite.model_dump(include=PROTOCOL), paper.model_dump(include=PROTOCOL)))
+    cap = suite.max_epochs
+    if cap is not None and cap < max(arm.training.epochs for arm in paper.arms.values()):
+        protocol.append(f"every stage stops after at most {wording.count(cap, 'epoch')}")
+
+    theirs = {name: _arm_settings(arm, cap) | papers_methods[name] for name, arm in paper.arms.items()}
+    changed: dict[str, list[str]] = {}
+    own: dict[str, list[str]] = {}
+    papers_arms, added = set(), list(suite.best_of)
+    for name, arm in suite.arms.items():
+        methods = {kind: {"name": getattr(arm, kind).name, **getattr(arm, kind).options} for kind in KINDS}
+        ours = _arm_settings(arm, cap) | censor.option(methods)
+        if twin := next((other for other, settings in theirs.items() if not any(_differences(ours, settings))), None):
+            papers_arms.add(twin)
+        elif name in theirs:
+            papers_arms.add(name)
+            for difference in _differences(ours, theirs[name]):
+                changed.setdefault(difference, []).append(name)
+        else:
+            added.append(name)
+            like = next((other for other in paper.arms.values() if other.sampler.name == arm.sampler.name), None)
+            usual = {stage: _capped(getattr(like, stage) if like else Training(), cap) for stage in STAGES}
+            for difference in _differences(ours, usual):
+                own.setdefault(difference, []).append(name)
+
+    def by_arm(differences: dict[str, list[str]]) -> list[str]:
+        return [
+            text if len(arms) == len(suite.arms) else f"in {wording.listed(arms)}, {text}"
+            for text, arms in differences.items()
+        ]
+
+    return Departures(
+        data=list(_data(results)),
+        protocol=protocol + by_arm(changed),
+        added=[f"arms that the paper does not have: {wording.listed(added)}", *by_arm(own)] if added else [],
+        papers_arms=[name for name in paper.arms if name in papers_arms],
+        left_out=[name for name in paper.arms if name not in papers_arms],
+        complete=results.missing.empty,
+    )
+
+
+@cache
+def _paper() -> tuple[Suite, dict[str, dict[str, Any]]]:
+    """The paper's suite, and each arm's methods with all their options."""
+    paper, registry = load_suite("paper", data="synthetic"), Registry()
+    methods: dict[str, dict[str, Any]] = {name: {} for name in paper.arms}
+    for name, arm in paper.arms.items():
+        for kind in KINDS:
+            choice = getattr(arm, kind)
+            methods[name][kind] = {
+                "name": choice.name,
+                **registry.create(kind, choice.name, choice.options).model_dump(),
+            }
+    return paper, methods
+
+
+def _data(results: Results) -> Iterator[str]:
+    dataset, cohort, papers = results.dataset, results.dataset.cohort, Suite.model_fields["cohort"].default
+    if is_synthetic(dataset):
+        yield "the cohort is synthetic"
+        return
+    if cohort.source != "adni":
+        yield "the cohort was not recognised as ADNI" if cohort.source == "table" else "the cohort is not ADNI"
+    if cohort.pipeline != "cat12":
+        yield "the maps were not recognised as CAT12's" if cohort.pipeline == "unknown" else "the maps are not CAT12's"
+    if class_names(cohort) != (*papers.positive, *papers.negative):
+        yield "the classes are {} and {}, not AD and CN".format(*class_names(cohort))
+    sizes = class_sizes(cohort)
+    if any(abs(ours - theirs) > COUNT_TOLERANCE * theirs for ours, theirs in zip(sizes, COUNTS, strict=True)):
+        yield "{} + {} subjects is not within 10% of its {} + {}".format(*sizes, *COUNTS)
+    if "field_strength" in cohort.subjects and ((cohort.subjects.field_strength - FIELD_STRENGTH).abs() > 0.1).any():
+        yield f"not all scans are at {FIELD_STRENGTH} T"
+    if dataset.smoothing_fwhm_mm is None:
+        yield "the maps were smoothed by an unknown amount"
+    elif abs(dataset.smoothing_fwhm_mm - results.suite.box.smooth_fwhm_mm) > 0.01:
+        yield f"the maps are smoothed by {dataset.smoothing_fwhm_mm:g} mm"
+
+
+def _arm_settings(arm: Arm, cap: int | None) -> dict[str, Any]:
+    stages = {stage: _capped(getattr(arm, stage), cap) for stage in STAGES}
+    tuning = "tuned" if arm.per_repeat else "fixed"
+    return arm.model_dump(include={"train_fraction", "shuffle_labels"}) | stages | {"per_repeat": tuning}
+
+
+def _capped(training: Training, cap: int | None) -> dict[str, Any]:
+    return training.model_dump() | {"epochs": min(training.epochs, cap or training.epochs)}
+
+
+def _differences(ours: dict[str, Any], theirs: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Over the keys of `theirs`. Another method's options are not compared."""
+    for key in ["name"] if ours.get("name") != theirs.get("name") else theirs:
+        value, usual = ours.get(key), theirs.get(key)
+        if isinstance(value, dict) and isinstance(usual, dict):
+            yield from _differences(value, usual, f"{prefix}{key}.")
+        elif wording.setting(value) != wording.setting(usual):
+            yield f"{prefix}{key} is {wording.setting(value)}, not {wording.setting(usual)}"

@@ -1,0 +1,65 @@
+"""A report as plain text and numbers. Nothing here is markup: each format escapes all that it prints."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+SYNTHETIC = "SYNTHETIC"
+NOTHING = "–"
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    style: str = ""  # `published` for another's figures, `winner` for an arm significantly better than all others
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # the stem of its files, less any clash
+    title: str
+    header: list[str]
+    rows: list[Row]
+    frame: pd.DataFrame  # the same, unrounded, for its CSV
+    note: str = ""
+    text_columns: int = 1  # the columns after these hold numbers
+    folded: bool = False  # a detail, closed when the page opens
+    key: str = ""  # in the suite's `tables`, where it is one of them
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    caption: str
+    svg: bytes
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    paragraphs: list[str] = field(default_factory=list)
+    items: list[str] = field(default_factory=list)
+    blocks: list[Table | Figure] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    about: str
+    headline: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    standing: str  # whether the run can be set against the paper
+    synthetic: bool
+    verdicts: list[Verdict]
+    cautions: list[str]
+    sections: list[Section]
+
+    @property
+    def blocks(self) -> list[Table | Figure]:
+        return [block for section in self.sections for block in section.blocks]

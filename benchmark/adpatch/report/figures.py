@@ -1,0 +1,122 @@
+"""Which figures a run gets, from which numbers, with which captions."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure as Drawing
+
+from adpatch.report import brain, charts
+from adpatch.report.canvas import encode
+from adpatch.report.comparison import Comparison, pair_frame
+from adpatch.report.document import Figure
+from adpatch.report.findings import Findings, matched
+from adpatch.report.verdicts import turned
+from adpatch.report.wording import listed
+
+MOST_PAIRS = 15
+
+
+def comparison_figures(comparison: Comparison) -> Iterator[Figure]:
+    findings, arms, key = comparison.findings, comparison.finished, comparison.key
+    if not arms:
+        return
+    percent = {arm: findings.percent(arm) for arm in arms}
+    published = {arm: figures["acc"][0] for arm, figures in comparison.published.items() if "acc" in figures}
+    drawing = charts.accuracy_figure(percent, published)
+    yield _figure(findings, f"{key}-accuracy", "Accuracy per repeat", f"On the {findings.test_set}.", drawing)
+
+    pairs = [turned(pair) for pair in comparison.pairs if pair.p is not None]
+    caption = (
+        "Mean differences with 95% intervals from the corrected t-test. The intervals are not adjusted for the number "
+        "of pairs, so one may exclude 0 where the verdict, which is adjusted, finds no difference."
+    )
+    if len(pairs) > MOST_PAIRS:
+        leader = max((arm for pair in pairs for arm in (pair.first, pair.second)), key=lambda arm: percent[arm].mean())
+        pairs = [pair for pair in pairs if leader in (pair.first, pair.second)]
+        caption += " Only the pairs of the arm with the highest mean are drawn."
+    if pairs:
+        drawing = charts.differences_figure(pair_frame(pairs).sort_values("difference", ascending=False))
+        yield _figure(findings, f"{key}-differences", "Paired differences", caption, drawing)
+
+    predictions = matched(findings.results.predictions)
+    curves = {arm: charts.mean_roc(predictions[predictions.arm == arm]) for arm in arms}
+    drawing = charts.roc_figure(curves, {arm: findings.percent(arm, "auc").mean() for arm in arms})
+    caption = f"On the {findings.test_set}. Sensitivity is averaged over repeats at each specificity."
+    yield _figure(findings, f"{key}-roc", "ROC curves", caption, drawing)
+
+
+def brain_figures(findings: Findings, maps: Mapping[str, np.ndarray]) -> Iterator[Figure]:
+    dataset, box = findings.results.dataset, findings.suite.box
+    if findings.layouts:
+        caption = (
+            "On the cohort's mean map, at MNI millimetres; L is the left hemisphere. Dotted patches lie off the slice. "
+            "Coverage is the share of the box's grey matter in any patch."
+        )
+        if findings.moving:
+            caption += f" The patches of {listed(findings.moving)} differ between repeats, and the first is drawn."
+        drawing = brain.patches_figure(dataset, box, findings.layouts)
+        yield _figure(findings, "patches", "Each arm's patches", caption, drawing)
+    if maps:
+        caption = (
+            f"The accuracy of each patch's own network on the {findings.test_set}, averaged over repeats and over the "
+            "patches that hold a voxel. Grey lies in no patch. These are test scores, so patches chosen from them "
+            "need new subjects to be tested on. The folder maps holds the same as NIfTI."
+        )
+        drawing = brain.accuracy_figure(dataset, box, maps)
+        yield _figure(findings, "patch-accuracy", "Each patch's own accuracy", caption, drawing)
+
+
+def trend_figures(findings: Findings) -> Iterator[Figure]:
+    """Joins arms that are alike but for the size of their patches, or of their training set."""
+    suite, counts = findings.suite, findings.results.counts
+    by_size: dict[str, dict[str, float]] = {}
+    by_training: dict[str, dict[str, float]] = {}
+    for name in findings.finished(list(suite.arms)):
+        arm, sizes = suite.arms[name], {patch.size for patch in findings.layouts.get(name, [])}
+        if len(sizes) == 1:
+            family = arm.sampler.name + repr(arm.model_dump(exclude={"title", "sampler", "sweep"}))
+            by_size.setdefault(family, {})[name] = suite.box.voxel_mm * float(np.cbrt(np.prod(*sizes)))
+        family = repr(arm.model_dump(exclude={"title", "train_fraction", "sweep"}))
+        subjects = (counts.train_positive + counts.train_negative)[counts.arm == name].mean()
+        by_training.setdefault(family, {})[name] = subjects
+
+    if series := _series(findings, by_size):
+        caption = "Mean ± SD over repeats. Coverage and the number of patches change along with their size."
+        named = {f"{arms[0]} to {arms[-1]}": points for arms, points in series}
+        drawing = charts.trend_figure(named, "Edge of a cube of the patch's volume (mm)")
+        yield _figure(findings, "patch-size", "Accuracy against patch size", caption, drawing)
+    if series := _series(findings, by_training):
+        caption = "Mean ± SD over repeats. A line is named for its arm with the most subjects."
+        drawing = charts.trend_figure({arms[-1]: points for arms, points in series}, "Training subjects")
+        yield _figure(findings, "training-size", "Accuracy against training size", caption, drawing)
+
+
+def _series(findings: Findings, families: dict[str, dict[str, float]]) -> list[tuple[list[str], pd.DataFrame]]:
+    series = []
+    for places in families.values():
+        if len(set(places.values())) > 1:
+            arms = sorted(places, key=lambda arm: places[arm])
+            points = [(places[arm], findings.percent(arm).mean(), findings.percent(arm).std()) for arm in arms]
+            series.append((arms, pd.DataFrame(points, columns=["x", "mean", "sd"])))
+    return series
+
+
+def training_figures(findings: Findings, cost: pd.DataFrame) -> Iterator[Figure]:
+    histories = findings.results.histories
+    if len(histories):
+        by_epoch = histories.groupby(["arm", "stage", "epoch"])
+        medians = by_epoch[["loss", "validation_loss"]].median().assign(running=by_epoch.size()).reset_index()
+        medians = medians[2 * medians.running >= medians.groupby(["arm", "stage"]).running.transform("max")]
+        curves = {arm: medians[medians.arm == arm] for arm in findings.arms if (medians.arm == arm).any()}
+        caption = "The median over an arm's patches and repeats, for as long as half of those fits were still training."
+        yield _figure(findings, "learning-curves", "Learning curves", caption, charts.learning_figure(curves))
+    if len(cost):
+        networks = [len(findings.layouts.get(arm, [])) for arm in cost.arm]
+        parameters = networks * cost.network_parameters.astype(float) + cost.fusion_parameters.astype(float)
+        caption = "Parameters are the first network's times the number of patches, plus the fusion's."
+        yield _figure(findings, "cost", "Time, memory and parameters", caption, charts.cost_figure(cost, parameters))
+
+
+def _figure(findings: Findings, name: str, title: str, caption: str, drawing: Drawing) -> Figure:
+    return Figure(name, title, caption, encode(drawing, synthetic=findings.synthetic))

@@ -1,0 +1,99 @@
+"""A document as Markdown, HTML and LaTeX."""
+
+import base64
+import re
+from collections.abc import Callable
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from tabulate import tabulate
+
+from adpatch.report.document import Document, Table
+
+# Only what could be read as markup, so that the file stays readable as it is.
+MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|&(?=#?\w+;)|<(?! )|(?<![^\W_])_|_(?![^\W_])|^[-+>=]|(?<=\d)[.)](?= )")
+LATEX_SPECIAL = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: "{" + character + "}" for character in "[]*"},  # these would be options of the row's `\\`
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "³": r"$^3$",
+    "–": "--",
+}
+
+
+def one_line(text: str) -> str:
+    """Without line breaks, or the control characters that a terminal would obey and XML forbids."""
+    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
+
+
+def markdown_text(text: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        # "1. " starts a list only at the start of a line.
+        harmless = match[0] in ".)" and not match.string[: match.start()].isdigit()
+        return match[0] if harmless else "\\" + match[0]
+
+    return MARKDOWN_SPECIAL.sub(escape, one_line(text))
+
+
+def latex_text(text: str) -> str:
+    pieces = re.split(r"(?<=-)(?=-)", one_line(text))  # two hyphens would become a dash
+    return "{}".join(piece.translate(str.maketrans(LATEX_SPECIAL)) for piece in pieces)
+
+
+def styled_rows(table: Table, text: Callable[[str], str], styles: dict[str, str]) -> list[list[str]]:
+    return [[styles.get(row.style, "%s") % text(cell) if cell else "" for cell in row.cells] for row in table.rows]
+
+
+def grid(table: Table, form: str, text: Callable[[str], str], styles: dict[str, str]) -> str:
+    """The table in one of tabulate's forms."""
+    rows = styled_rows(table, text, styles)
+    align = ["left" if column < table.text_columns else "right" for column in range(len(table.header))]
+    header = [text(cell) for cell in table.header]
+    return tabulate(rows, header, form, disable_numparse=True, colalign=align if rows else None)
+
+
+def to_markdown(document: Document) -> str:
+    return _templates(html=False).get_template("report.md.j2").render(report=document)
+
+
+def to_html(document: Document) -> str:
+    return _templates(html=True).get_template("report.html.j2").render(report=document)
+
+
+def to_latex(table: Table) -> str:
+    rows = styled_rows(table, latex_text, {"published": r"\textit{%s}", "winner": r"\textbf{%s}"})
+    title = re.sub(r"^Table \d+[.:] +", "", table.title)  # LaTeX numbers its own tables
+    caption = f"{title.removesuffix('.')}. {table.note}"
+    return _templates(html=False).get_template("table.tex.j2").render(table=table, rows=rows, caption=caption)
+
+
+@cache
+def _templates(*, html: bool) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("adpatch.report"),
+        autoescape=html,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.tests["table"] = lambda block: isinstance(block, Table)
+    environment.filters |= {
+        "md": markdown_text,
+        "tex": latex_text,
+        "base64": lambda content: base64.b64encode(content).decode(),
+        "pipes": lambda table: grid(table, "pipe", markdown_text, {"published": "*%s*", "winner": "**%s**"}),
+    }
+    return environment

@@ -1,0 +1,167 @@
+"""The methods, written from what really ran."""
+
+from collections.abc import Iterable, Mapping
+
+from adpatch.contracts import Training
+from adpatch.report import wording
+from adpatch.report.findings import Findings, is_synthetic
+from adpatch.report.privacy import Censor
+from adpatch.report.tables import class_names, class_sizes
+from adpatch.scores import THRESHOLD
+from adpatch.suite.model import MethodChoice
+
+SOURCES = {"adni": "ADNI", "oasis1": "OASIS-1", "oasis2": "OASIS-2", "bids": "a BIDS data set"}
+PIPELINES = {"cat12": "CAT12", "spm": "SPM", "clinica": "Clinica", "fsl-vbm": "FSL-VBM", "fmriprep": "fMRIPrep"}
+LONGEST_OPTION = 80
+
+
+def methods_paragraphs(findings: Findings, censor: Censor) -> list[str]:
+    return [
+        f"{_data(findings)} {_splits(findings)}",
+        _arms(findings, censor),
+        _statistics(findings),
+        _software(findings),
+    ]
+
+
+def citations(findings: Findings) -> list[str]:
+    cited: dict[str, list[str]] = {}
+    for method in findings.results.environment.get("methods", []):
+        if method["citation"]:
+            cited.setdefault(method["citation"], []).append(method["name"])
+    return [f"{wording.listed(dict.fromkeys(names))}: {citation}" for citation, names in cited.items()]
+
+
+def _data(findings: Findings) -> str:
+    dataset, suite, box = findings.results.dataset, findings.suite, findings.suite.box
+    cohort = dataset.cohort
+    people = wording.listed(f"{n} {name}" for n, name in zip(class_sizes(cohort), class_names(cohort), strict=True))
+    if is_synthetic(dataset):
+        origin = (
+            f"were synthesised for {people} subjects (effect {suite.synthetic.effect:g}, seed {suite.synthetic.seed})"
+        )
+    else:
+        source = f" of {SOURCES[cohort.source]}" if cohort.source in SOURCES else ""
+        maker = (
+            ""
+            if cohort.pipeline == "unknown"
+            else f", and were made by {PIPELINES.get(cohort.pipeline, cohort.pipeline)}"
+        )
+        origin = f"came from {people} subjects{source}, one scan each{maker}"
+    fwhm = dataset.smoothing_fwhm_mm
+    smoothing = (
+        "had been smoothed by an unknown amount"
+        if fwhm is None
+        else f"were smoothed to {fwhm:g} mm FWHM"
+        if fwhm
+        else "were not smoothed"
+    )
+    averaged = f" Each patch was block-averaged by a factor of {suite.downsample}." * (suite.downsample > 1)
+    return (
+        f"Grey-matter maps {origin}. They {smoothing}, and were cropped to {wording.size(box.shape)} voxels of "
+        f"{box.voxel_mm:g} mm, the first at MNI {wording.setting(box.first_voxel_mm)} mm.{averaged}"
+    )
+
+
+def _splits(findings: Findings) -> str:
+    suite, splits = findings.suite, findings.results.splits
+    sizes = splits.groupby(["part", "repeat"]).size()
+    train, validation, test = (wording.span(sizes[part]) for part in ("train", "validation", "test"))
+    text = (
+        f"Subjects were split at random {wording.count(splits['repeat'].nunique(), 'time')} (seed {suite.seed}), by person "
+        f"and stratified by class, into {train} for training, {validation} for validation and {test} for testing. "
+        "All arms had the same splits."
+    )
+    if suite.split.match:
+        left = f", which left {wording.span(findings.scores.n)}" if len(findings.scores) else ""
+        text += (
+            " Each test subject of the smaller class was matched with the most similar unused one of the other, by mean "
+            f"absolute voxel difference{left}."
+        )
+    if second := findings.results.test_dataset:
+        text += " A second cohort of {} + {} subjects was scored, and never trained on.".format(
+            *class_sizes(second.cohort)
+        )
+    return text
+
+
+def _arms(findings: Findings, censor: Censor) -> str:
+    arms, fits, cap = findings.suite.arms, findings.results.fits, findings.suite.max_epochs
+
+    def method(choice: MethodChoice) -> str:
+        values = {key: wording.setting(value) for key, value in censor.option(choice.options).items()}
+        options = [
+            f"{key} {text if len(text) <= LONGEST_OPTION else 'as in the manifest'}" for key, text in values.items()
+        ]
+        return f"{choice.name} ({', '.join(options)})" if options else choice.name
+
+    def training(stage: Training) -> str:
+        stopping = "no early stopping" if stage.patience is None else f"patience {stage.patience}"
+        return (
+            f"learning rate {stage.learning_rate:g}, batch size {stage.batch_size}, at most "
+            f"{wording.count(min(stage.epochs, cap or stage.epochs), 'epoch')}, {stopping} and "
+            f"{'balanced' if stage.class_weights else 'no'} class weights"
+        )
+
+    sentences = [
+        f"The sampler was {_by_arm({name: method(arm.sampler) for name, arm in arms.items()})}.",
+        f"A separate network was fitted on each patch: {_by_arm({name: method(arm.network) for name, arm in arms.items()})}.",
+        f"The fusion was {_by_arm({name: method(arm.fusion) for name, arm in arms.items()})}.",
+    ]
+    for stage, setting in (("network", "training"), ("fusion", "fusion_training")):
+        # An SVM or a vote has no epochs, and ignores these settings.
+        trained = fits[(fits.stage == stage) & (fits.epochs > 0)]
+        names = set(trained.arm)
+        if settings := {name: training(getattr(arm, setting)) for name, arm in arms.items() if name in names}:
+            sentences.append(f"{stage.capitalize()}s that train by epochs had {_by_arm(settings)}.")
+            sentences.append(f"They ran for {wording.span(trained.epochs)} epochs.")
+    for fraction in dict.fromkeys(arm.train_fraction for arm in arms.values() if arm.train_fraction < 1):
+        names_of = wording.listed(name for name, arm in arms.items() if arm.train_fraction == fraction)
+        sentences.append(f"Only {100 * fraction:g}% of the training set was given to {names_of}.")
+    if shuffled := [name for name, arm in arms.items() if arm.shuffle_labels]:
+        sentences.append(f"Training and validation labels were shuffled for {wording.listed(shuffled)}.")
+    if tuned := [name for name, arm in arms.items() if arm.per_repeat]:
+        sentences.append(f"Repeats of {wording.listed(tuned)} override these with the settings in the manifest.")
+    sentences += [
+        f"In each repeat, {name} is whichever of {wording.count(len(tried), 'arm')} validated best."
+        for name, tried in findings.suite.best_of.items()
+    ]
+    return " ".join(sentences)
+
+
+def _by_arm(values: Mapping[str, str]) -> str:
+    """Each distinct value with its arms. The commonest comes last, and does not list them if they are many."""
+    groups: dict[str, list[str]] = {}
+    for arm, value in values.items():
+        groups.setdefault(value, []).append(arm)
+    commonest = max(groups, key=lambda value: len(groups[value]))
+    if len(groups) == 1:
+        return commonest
+    rest = groups.pop(commonest) if len(groups[commonest]) > 3 else None
+    clauses = [f"{value} for {wording.listed(arms)}" for value, arms in groups.items()]
+    return "; ".join([*clauses, f"{commonest} for the other arms"] if rest else clauses)
+
+
+def _statistics(findings: Findings) -> str:
+    positive, _ = class_names(findings.results.dataset.cohort)
+    second = " On the second cohort, balanced accuracy was compared by a bootstrap over subjects and repeats."
+    return (
+        f"A probability of {THRESHOLD} or more was a call of {positive}, the positive class, and AUC was computed from "
+        f"probabilities. Arms were compared on accuracy on the {findings.test_set}, paired by repeat, with Nadeau and "
+        "Bengio's corrected resampled t-test (two-sided, at 0.05) and Holm's adjustment over the pairs of each table. "
+        "The paper's repeated-measures ANOVA and Tukey tests are given beside it."
+    ) + second * (findings.results.test_dataset is not None)
+
+
+def _software(findings: Findings) -> str:
+    environment = findings.results.environment
+    facts = [f"{key} {_plain(environment[key])}" for key in ("device", "hardware", "backend") if key in environment]
+    kernels = "deterministic" if findings.suite.deterministic else "non-deterministic"
+    versions = f" Versions: {_plain(environment['versions'])}." if environment.get("versions") else ""
+    return f"Training used {'; '.join([*facts, findings.suite.precision, f'{kernels} kernels'])}.{versions}"
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} {_plain(item)}" for key, item in value.items())
+    return ", ".join(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)

@@ -1,0 +1,67 @@
+"""Keeps participants and machine paths out of what is published."""
+
+import re
+from pathlib import PurePath
+from typing import Any
+
+from adpatch.results import Results
+from adpatch.suite.cohort_settings import CohortSettings
+
+SMALLEST_GROUP = 5  # the mean and SD of two people give both away
+WITHHELD = "(withheld)"
+PLAIN_WORDS = re.compile(r"[\w +:-]*")  # no slash, tilde or suffix, so no path
+PATH = re.compile(r"(?<![\w/:)])(?:~|\.{1,2})?/[^\s/'\"]+/[^\s'\",;]*")
+SHORTEST_ID = 4  # shorter ones cannot be told from counts
+PUBLIC_DATA = (None, "synthetic", "oasis")
+PUBLIC_COHORT_SETTINGS = ("positive", "negative", "missing")
+# An allow-list, so that a new setting is private until someone decides otherwise.
+PUBLIC_SETTINGS = {
+    *("name", "title", "notes", "synthetic", "box", "seed", "repeats", "split", "downsample", "training"),
+    *("fusion_training", "max_epochs", "deterministic", "precision", "arms", "best_of", "tables", "tune"),
+}
+
+
+class Censor:
+    def __init__(self, results: Results) -> None:
+        self.suite = results.suite
+        datasets = filter(None, (results.dataset, results.test_dataset))
+        ids = {subject for dataset in datasets for subject in dataset.cohort.subjects.subject}
+        alternatives = [re.escape(id) for id in sorted(ids, key=len, reverse=True) if len(id) >= SHORTEST_ID]
+        self.ids = re.compile(rf"(?<!\d)(?:{'|'.join(alternatives) or '(?!)'})(?!\d)")
+
+    def text(self, message: str) -> str:
+        """A message that should name nobody already, made sure of: it may come from a plugin."""
+        return self.ids.sub(WITHHELD, PATH.sub(WITHHELD, message))
+
+    def option(self, value: Any) -> Any:
+        """A method's option as JSON, less any text that could be a path or an ID."""
+        if isinstance(value, dict):
+            return {self.option(str(key)): self.option(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self.option(item) for item in value]
+        if value is None or isinstance(value, int | float):
+            return value
+        plain = not isinstance(value, PurePath) and PLAIN_WORDS.fullmatch(str(value))
+        return str(value) if plain and not self.ids.search(str(value)) else WITHHELD
+
+    def settings(self) -> dict[str, Any]:
+        """The resolved suite, as JSON."""
+        suite = self.suite
+        settings = suite.model_dump(mode="json", include=PUBLIC_SETTINGS)
+        for key in ("data", "test_data"):
+            settings[key] = getattr(suite, key) if getattr(suite, key) in PUBLIC_DATA else WITHHELD
+        for key in ("cohort", "test_cohort"):
+            chosen = getattr(suite, key).model_dump(mode="json")
+            defaults = CohortSettings().model_dump(mode="json")
+            settings[key] = {
+                name: value if name in PUBLIC_COHORT_SETTINGS or value == defaults[name] else WITHHELD
+                for name, value in chosen.items()
+            }
+        for name, arm in suite.arms.items():
+            recorded = settings["arms"][name]
+            for kind in ("sampler", "network", "fusion"):
+                method = getattr(arm, kind)
+                recorded[kind] = {"name": method.name, **self.option(method.options)}
+            recorded["per_repeat"] = self.option(recorded["per_repeat"])
+            del recorded["sweep"]  # expanded already
+        return settings

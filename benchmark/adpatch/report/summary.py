@@ -1,0 +1,79 @@
+"""A report's first screen and the suite's own tables: all that both the files and the terminal show."""
+
+from dataclasses import replace
+
+from adpatch.report import wording
+from adpatch.report.comparison import Comparison
+from adpatch.report.departures import departures
+from adpatch.report.document import SYNTHETIC, Table, Verdict
+from adpatch.report.findings import Findings
+from adpatch.report.privacy import Censor
+from adpatch.report.tables import architecture_table, cohort_table, literature_table
+from adpatch.results import Results
+from adpatch.suite.tables import ArchitectureTable, CohortTable, ComparisonTable, LiteratureTable
+
+SYNTHETIC_NOTICE = f"{SYNTHETIC} data: made-up subjects, whose scores say nothing about Alzheimer's disease."
+
+
+def marked(table: Table) -> Table:
+    """Says SYNTHETIC in each form, since a table is often copied without its report."""
+    return replace(table, note=f"{SYNTHETIC} data. {table.note}", frame=table.frame.assign(data=SYNTHETIC))
+
+
+class Summary:
+    def __init__(self, results: Results) -> None:
+        self.findings, self.censor = Findings(results), Censor(results)
+        self.departures = departures(results, self.censor)
+        self.comparisons = {
+            key: Comparison(self.findings, key, spec)
+            for key, spec in self.findings.suite.tables.items()
+            if isinstance(spec, ComparisonTable)
+        }
+
+    def standing(self) -> str:
+        return f"{SYNTHETIC_NOTICE} " * self.findings.synthetic + self.departures.standing
+
+    def verdicts(self) -> list[Verdict]:
+        return [verdict for comparison in self.comparisons.values() for verdict in comparison.verdicts()]
+
+    def table(self, key: str) -> Table:
+        match spec := self.findings.suite.tables[key]:
+            case CohortTable():
+                return cohort_table(self.findings.results.dataset.cohort, key, spec, key)
+            case ArchitectureTable():
+                return architecture_table(self.findings, key, spec)
+            case LiteratureTable():
+                table = literature_table(self.findings, key, spec)
+            case ComparisonTable():
+                table = self.comparisons[key].scores()
+        if spec.published and self.departures.obstacles:
+            return replace(table, note=f"{table.note} This run is not comparable with the published figures.")
+        return table
+
+    def cautions(self) -> list[str]:
+        results = self.findings.results
+        second = results.test_dataset.warnings if results.test_dataset else ()
+        warnings = [*results.dataset.warnings, *(f"Second cohort: {text}" for text in second)]
+        warnings += [text for text in results.warnings if text not in second]
+        return [*self._missing(), *self._one_class(), *dict.fromkeys(map(self.censor.text, warnings))]
+
+    def _missing(self) -> list[str]:
+        missing = self.findings.results.missing
+        groups: dict[tuple[str, str], list[str]] = {}
+        for (arm, reason), rows in missing.groupby(["arm", "reason"], sort=False):
+            everything = len(rows) == self.findings.suite.repeats
+            repeats = "every repeat" if everything else wording.numbered("repeat", rows["repeat"])
+            groups.setdefault((repeats, self.censor.text(reason).removesuffix(".")), []).append(arm)
+        return [
+            f"Missing: {repeats} of {wording.listed(arms)} ({reason})." for (repeats, reason), arms in groups.items()
+        ]
+
+    def _one_class(self) -> list[str]:
+        cautions = []
+        cohorts = {"": self.findings.scores, " on the second cohort": self.findings.second_scores}
+        for where, scores in cohorts.items():
+            if scores is not None and scores.one_class.any():
+                times = scores.groupby("arm", sort=False).one_class.agg(["sum", "size"])
+                arms = wording.listed(f"{arm} in {n} of {total}" for arm, n, total in times.itertuples() if n)
+                cautions.append(f"Predicted one class only{where}: {arms} repeats. Such accuracy is that of a guess.")
+        return cautions

@@ -1,0 +1,52 @@
+"""What a run and `check` print."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+
+import pandas as pd
+
+from adpatch.report.document import Table
+from adpatch.report.findings import is_synthetic
+from adpatch.report.markup import grid, one_line
+from adpatch.report.summary import Summary, marked
+from adpatch.report.tables import cohort_table
+from adpatch.results import Results
+from adpatch.suite.model import Suite
+from adpatch.suite.tables import CohortTable
+from adpatch.volumes.model import Dataset
+
+WIDTH = 110
+
+
+def format_report(results: Results, tables: Mapping[str, pd.DataFrame]) -> str:
+    """The tables that `write_report` returned, then the verdicts, which so stay on the screen."""
+    summary = Summary(results)
+    parts = [_table(summary.table(key), summary.findings.synthetic) for key in tables]
+    parts.append(_list("Read with care", summary.cautions()))
+    parts.append(_list("Verdict", (f"{one.about}: {one.headline} {one.detail}" for one in summary.verdicts())))
+    return "\n\n".join(filter(None, [*parts, _wrapped(summary.standing())]))
+
+
+def format_cohort(dataset: Dataset, suite: Suite) -> str:
+    spec = next((spec for spec in suite.tables.values() if isinstance(spec, CohortTable)), CohortTable(kind="cohort"))
+    cohort = dataset.cohort
+    table = _table(cohort_table(cohort, "cohort", spec), is_synthetic(dataset))
+    parts = [table, _list("Notes", cohort.notes), _list("Warnings", dataset.warnings), _wrapped(cohort.credit)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _table(table: Table, synthetic: bool) -> str:
+    table = marked(table) if synthetic else table
+    return "\n".join(
+        [_wrapped(table.title), grid(table, "simple", one_line, {"published": "(%s)"}), _wrapped(table.note)]
+    )
+
+
+def _list(title: str, items: Iterable[str]) -> str:
+    lines = [_wrapped(item, "- ") for item in items]
+    return "\n".join([title, *lines]) if lines else ""
+
+
+def _wrapped(text: str, bullet: str = "") -> str:
+    indent = " " * len(bullet)
+    return textwrap.fill(one_line(text), WIDTH, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False)

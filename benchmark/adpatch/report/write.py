@@ -1,0 +1,144 @@
+"""Writes a report into its folder, whole or not at all."""
+
+import gzip
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from adpatch.errors import InputError
+from adpatch.report import folder, markup, wording
+from adpatch.report.compose import RECORDS, compose, file_stems
+from adpatch.report.document import SYNTHETIC, Table
+from adpatch.report.findings import Findings
+from adpatch.report.geometry import accuracy_map
+from adpatch.report.manifest import Earlier, manifest_text, read_earlier
+from adpatch.report.summary import Summary
+from adpatch.results import Results
+from adpatch.suite.model import Suite
+from adpatch.tabular import write_csv
+from adpatch.volumes.model import Dataset
+
+WAY_OUT = "give another --out, or --force to replace it"
+
+
+def check_destination(out: Path, dataset: Dataset, *, force: bool, suite: Suite | None = None) -> None:
+    """Raises now what `write_report` would raise after the training. Given the suite, it foresees more."""
+    with _writing(out):
+        nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(b"probe")
+        if nearest != out:
+            return
+        with folder.holding(out):
+            earlier = read_earlier(out)
+            stems = [*RECORDS, *file_stems(suite.tables if suite else (), RECORDS)]
+            names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
+            folder.refuse_foreign(out, names, earlier.files if earlier else [])
+            if earlier and earlier.complete and not force:
+                _refuse_loss(out, earlier, dataset, suite)
+
+
+def write_report(results: Results, out: Path, *, force: bool = False) -> dict[str, pd.DataFrame]:
+    """Returns the suite's tables by key, as their CSV files hold them."""
+    with _writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+        with folder.holding(out) as new:
+            earlier = read_earlier(out)
+            if earlier and earlier.complete and not force:
+                _refuse_loss(out, earlier, results.dataset, results.suite, results)
+            tables = _render(results, new)
+            folder.swap(out, earlier.files if earlier else [])
+    return tables
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise InputError(f"{out}: cannot write the report ({cause}); mend that, or give another --out") from error
+
+
+def _refuse_loss(
+    out: Path, earlier: Earlier, dataset: Dataset, suite: Suite | None, results: Results | None = None
+) -> None:
+    """Raises if the complete report `earlier` holds something that the new one would not."""
+    if earlier.cohort.fingerprint != dataset.fingerprint:
+        raise InputError(f"{out}: holds a complete report on another cohort; {WAY_OUT}")
+    losses = []
+    if suite:
+        arms = {*suite.arms, *suite.best_of}
+        if lost := [arm for arm in [*earlier.suite.arms, *earlier.suite.best_of] if arm not in arms]:
+            losses.append(f"lacks {wording.listed(lost)}")
+        if suite.repeats < earlier.suite.repeats:
+            losses.append(f"has {suite.repeats} of its {earlier.suite.repeats} repeats")
+        if earlier.test_cohort and not (suite.test_data or (results and results.test_dataset)):
+            losses.append("lacks its second cohort")
+    if results:
+        if not results.missing.empty:
+            losses.append("is incomplete")
+        second = results.test_dataset
+        if earlier.test_cohort and second and second.fingerprint != earlier.test_cohort.fingerprint:
+            losses.append("has another second cohort")
+    if losses:
+        raise InputError(f"{out}: holds a complete report, and this run {' and '.join(losses)}; {WAY_OUT}")
+
+
+def _render(results: Results, new: Path) -> dict[str, pd.DataFrame]:
+    summary = Summary(results)
+    findings = summary.findings
+    maps = _accuracy_maps(findings)
+    document = compose(summary, maps)
+
+    files = {"report.md": markup.to_markdown(document).encode(), "report.html": markup.to_html(document).encode()}
+    tables = [block for block in document.blocks if isinstance(block, Table)]
+    for block in document.blocks:
+        if isinstance(block, Table):
+            write_csv(block.frame, new / f"{block.name}.csv")
+            files[f"{block.name}.tex"] = markup.to_latex(block).encode()
+        else:
+            files[f"figures/{block.name}.svg"] = block.svg
+    map_files = {arm: f"maps/{stem}.nii.gz" for arm, stem in zip(maps, file_stems(maps), strict=True)}
+    files |= {map_files[arm]: _nifti(accuracy, findings) for arm, accuracy in maps.items()}
+    for name, content in files.items():
+        (new / name).parent.mkdir(exist_ok=True)
+        (new / name).write_bytes(content)
+    records = findings.scores, findings.second_scores, findings.patches, findings.resources
+    for stem, frame in zip(RECORDS, records, strict=True):
+        if frame is not None:
+            write_csv(frame.assign(data=SYNTHETIC) if findings.synthetic else frame, new / f"{stem}.csv")
+
+    keyed = {table.key: table for table in tables if table.key}
+    manifest = manifest_text(
+        results,
+        summary.censor,
+        reproduction=not summary.departures.obstacles,
+        departures=summary.departures.items,
+        tables={key: f"{table.name}.csv" for key, table in keyed.items()},
+        maps=map_files,
+        files=sorted([*folder.files_in(new), folder.MANIFEST]),
+    )
+    (new / folder.MANIFEST).write_text(manifest, encoding="utf-8")
+    return {key: table.frame for key, table in keyed.items()}
+
+
+def _accuracy_maps(findings: Findings) -> dict[str, np.ndarray]:
+    by_arm = findings.patches.dropna(subset="acc").groupby("arm", sort=False)
+    return {arm: accuracy_map(findings.suite.box.shape, rows) for arm, rows in by_arm}
+
+
+def _nifti(accuracy: np.ndarray, findings: Findings) -> bytes:
+    affine = findings.suite.box.affine
+    image = nib.Nifti1Image(accuracy, affine)
+    image.set_sform(affine, "mni")
+    image.set_qform(affine, "mni")
+    image.header.set_xyzt_units("mm")
+    image.header["descrip"] = f"{SYNTHETIC} " * findings.synthetic + "patch accuracy; NaN in no patch"
+    return gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)
