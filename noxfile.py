@@ -1,0 +1,138 @@
+"""`uvx nox` runs lint, types and tests. docs/ci.md describes the other sessions."""
+
+import argparse
+import json
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nox
+
+nox.options.default_venv_backend = "none"  # TensorFlow is large, so all sessions share one environment
+nox.options.sessions = ["lint", "types", "tests"]
+
+PYTHON = "3.11"
+LOCK = "requirements.lock"
+ENVIRONMENT = Path(__file__).resolve().parent / ".nox/shared"
+REGRESSION_SUITES = {"cpu": "regression-cpu", "gpu": "regression"}
+GATED_FILES = ("manifest.json", "scores.csv", "resources.csv")
+
+
+@cache
+def prepare(session: nox.Session) -> None:
+    extras = "jax,slurm,prepare,test,dev" + (",cuda" if "gpu" in session.posargs else "")
+    session.run_install("uv", "venv", "--quiet", "--allow-existing", "--python", PYTHON, ENVIRONMENT)
+    # The built-in suites are copied on installing, so even an editable install goes stale.
+    options = "--quiet", "--python", str(ENVIRONMENT), "--reinstall-package", "adpatch-bench"
+    session.run_install("uv", "pip", "install", *options, "-c", LOCK, "-e", f".[{extras}]")
+    session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def run(session: nox.Session, program: str, *arguments: str) -> None:
+    prepare(session)
+    session.run(ENVIRONMENT / "bin" / program, *arguments)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Ruff on all code, and the direction of imports."""
+    run(session, "ruff", "check")
+    run(session, "ruff", "format", "--check")
+    run(session, "lint-imports")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Mypy on the source."""
+    run(session, "mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The tests. Arguments go to pytest."""
+    run(session, "pytest", "-n", "2", "--ignore", "tests/system", *session.posargs)
+
+
+@nox.session
+def regression(session: nox.Session) -> None:
+    """Run a regression suite on a fresh store, and gate it: [cpu|gpu] [--renew] [--waive METRIC]."""
+    parser = argparse.ArgumentParser(prog="nox -s regression --", allow_abbrev=False)
+    parser.add_argument("device", nargs="?", choices=REGRESSION_SUITES, default="cpu")
+    parser.add_argument("--waive", action="append", default=[], metavar="METRIC")
+    parser.add_argument("--renew", action="store_true", help="make this run the baseline")
+    options = parser.parse_args(session.posargs)
+    name = REGRESSION_SUITES[options.device]
+    baseline, current = f"reports/baselines/{name}", f"reports/{name}"
+    with TemporaryDirectory() as store:
+        suite = f"suites/{name}.yaml", "--device", options.device, "--work", store
+        run(session, "adpatch-bench", *suite, "--out", current, "--force")
+    if options.renew:
+        Path(baseline).mkdir(parents=True, exist_ok=True)
+        for file in GATED_FILES:
+            shutil.copy(Path(current, file), baseline)
+    else:
+        run(session, "adpatch-bench", "compare", baseline, current, *(f"--waive={name}" for name in options.waive))
+
+
+@nox.session
+def image(session: nox.Session) -> None:
+    """Build the image and test it: [--engine docker] [--bootstrap] [options of the rehearsal]."""
+    parser = argparse.ArgumentParser(prog="nox -s image --", allow_abbrev=False)
+    parser.add_argument("--engine", choices=["buildah", "docker"], default="buildah")
+    parser.add_argument("--bootstrap", action="store_true", help="make buildah's base image without a registry")
+    options, rehearsal = parser.parse_known_args(session.posargs)
+    build = ["--layers", "--isolation=chroot"] if options.engine == "buildah" else []
+    if options.bootstrap:
+        build.append(f"--build-arg=BASE={bootstrap(session)}")
+    for secret, variable in (("ca", "SSL_CERT_FILE"), ("pip", "PIP_CONFIG_FILE")):
+        if os.environ.get(variable):
+            build.append(f"--secret=id={secret},src={os.environ[variable]}")
+    session.run(options.engine, "build", "--tag=adpatch-bench", *build, ".")
+    session.env.update(ADPATCH_TEST_ENGINE=options.engine, ADPATCH_TEST_REHEARSAL=json.dumps(rehearsal))
+    run(session, "pytest", "-v", "--durations=0", "tests/system/test_image.py")
+
+
+def bootstrap(session: nox.Session) -> str:
+    """Makes a minimal Debian image, unless buildah has it, and returns its name."""
+    base = "localhost/debian-minbase:bookworm"
+    if not session.run("buildah", "images", "--quiet", f"--filter=reference={base}", silent=True, stderr=None):
+        with TemporaryDirectory() as folder:
+            session.run("debootstrap", "--variant=minbase", "bookworm", f"{folder}/root", silent=True)
+            Path(folder, "Dockerfile").write_text("FROM scratch\nCOPY root /\n")
+            session.run("buildah", "build", f"--tag={base}", folder)
+    return base
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Install a wheel and a git URL outside the checkout, and rehearse with each. Arguments go to the rehearsal."""
+    session.env["ADPATCH_TEST_REHEARSAL"] = json.dumps(session.posargs)
+    run(session, "pytest", "-v", "--durations=0", "tests/system/test_install.py")
+
+
+@nox.session
+def slurm(session: nox.Session) -> None:
+    """Test against a real one-node Slurm, as root. Arguments go to pytest."""
+    command = "pytest", "tests/system/test_slurm.py", *session.posargs
+    run(session, "python", "tests/system/one_node_slurm.py", *command)
+
+
+@nox.session
+def speed(session: nox.Session) -> None:
+    """Time the product beside a plain Keras script. Arguments go to benchmark/measure/speed.py."""
+    run(session, "python", "benchmark/measure/speed.py", *session.posargs)
+
+
+@nox.session
+def lock(session: nox.Session) -> None:
+    """Bring the lock file up to date. Arguments, such as --upgrade, go to uv."""
+    options = "--quiet", "--all-extras", "--no-header", "--no-annotate", "--python-version", PYTHON
+    session.run("uv", "pip", "compile", "pyproject.toml", *options, "--output-file", LOCK, *session.posargs)
+
+
+@nox.session
+def workflows(session: nox.Session) -> None:
+    """Check the GitHub workflows. Needs actionlint on the path."""
+    session.run("actionlint")
