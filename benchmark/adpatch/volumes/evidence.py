@@ -1,0 +1,130 @@
+"""Is this a grey-matter map in MNI space? It is refused on evidence that it is not, never for an unusual look."""
+
+import math
+from functools import cache
+
+import numpy as np
+from scipy import ndimage
+
+from adpatch.suite.model import Box
+from adpatch.volumes.grid import Axis, Grid, Upright, box_grid
+from adpatch.volumes.nifti import read_image
+from adpatch.volumes.template import template_path
+
+PREPARE = "`adpatch-bench prepare` makes grey-matter maps in MNI space from T1 scans"
+BRAIN_CENTRE_MM = (0, -23, 5)  # of the template's grey matter
+RESEMBLANCE = 0.3  # real maps correlate about 0.55 with the template, and 0.25 when a few millimetres off
+
+
+class NotAMapError(Exception):
+    """Says what is wrong, and the way out."""
+
+
+def check_map(image: Upright, box: Box) -> tuple[np.ndarray, bool]:
+    """The voxels with their NaN background zeroed, and whether they are a whole brain unlike the template."""
+    missing = ~np.isfinite(image.voxels)
+    voxels = np.where(missing, np.float32(0), image.voxels) if missing.any() else image.voxels
+    if voxels.max() <= max(voxels.min(), 0):
+        raise NotAMapError("it is empty (its voxels have one value, or none above 0); make it again")
+    if np.count_nonzero(voxels > 10) > 0.01 * np.count_nonzero(voxels):
+        raise NotAMapError(
+            f"its values reach {voxels.max():.0f}, where grey matter lies between 0 and about 3, so it is a raw scan "
+            f"or has lost its scale factor; {PREPARE}"
+        )
+    _check_grid(image, box)
+    if missing.any() and (_has_holes(voxels, missing) or _lacks_part_of_brain(voxels, missing, image.grid)):
+        raise NotAMapError("many voxels inside its brain are NaN or infinite; make it again")
+    return voxels, _is_odd_brain(voxels, image.grid)
+
+
+def _not_mni(evidence: str) -> NotAMapError:
+    return NotAMapError(f"it is not in MNI space ({evidence}); give its normalised twin. {PREPARE}")
+
+
+def _check_grid(image: Upright, box: Box) -> None:
+    if image.tilt_degrees > 0.1:
+        raise _not_mni(f"its axes are tilted by {image.tilt_degrees:.1f} degrees, as a scanner's are")
+    covered = math.prod(axis.holds(target.mm).mean() for axis, target in zip(image.grid, box_grid(box), strict=True))
+    if covered < 0.5:
+        raise NotAMapError(
+            f"it covers {covered:.0%} of the box, so it is not in MNI space or the suite's `box` lies elsewhere; "
+            f"{PREPARE}"
+        )
+
+
+def _is_odd_brain(voxels: np.ndarray, grid: Grid) -> bool:
+    """Only something of a brain's size, on a background, can be compared with the template."""
+    mass = np.maximum(voxels, 0)
+    centre, spread = np.array([_moments(mass, grid, axis) for axis in range(3)]).T
+    if spread.min() < 22 or np.count_nonzero(mass > 0.05 * mass.max()) > 0.7 * mass.size:
+        return False
+    if (distance := np.linalg.norm(centre - BRAIN_CENTRE_MM)) > 18:
+        raise _not_mni(f"its centre lies {distance:.0f} mm from the template's")
+    mm, grey, white = _template()
+    values = _sample(voxels, grid, mm)
+    if _correlation(values, white) > 0.45:
+        raise NotAMapError(f"it is brightest in white matter, as a T1 or a white-matter map is; {PREPARE}")
+    odd = _correlation(values, grey) < RESEMBLANCE
+    if odd and not _is_template_grid(grid):
+        raise _not_mni("it lies on a scanner's grid and does not match the template")
+    return odd
+
+
+def _is_template_grid(grid: Grid) -> bool:
+    """Templates have cubic voxels at round coordinates, and a field of view close around the brain."""
+    return grid[0].length * grid[0].step < 230 and all(
+        abs(axis.step - grid[0].step) < 1e-3 and abs(4 * axis.first - round(4 * axis.first)) < 0.01 for axis in grid
+    )
+
+
+def _moments(mass: np.ndarray, grid: Grid, axis: int) -> tuple[float, float]:
+    profile, mm = mass.sum(axis=tuple({0, 1, 2} - {axis})), grid[axis].mm
+    centre = np.average(mm, weights=profile)
+    return centre, np.sqrt(np.average((mm - centre) ** 2, weights=profile))
+
+
+def _has_holes(voxels: np.ndarray, missing: np.ndarray) -> bool:
+    """A hole has bright tissue all round it. NaN that stands for 0, as in the ventricles, has a dim rim."""
+    regions, count = ndimage.label(missing)
+    rim, bright_rim = np.zeros(count + 1), np.zeros(count + 1)
+    signal = voxels[voxels > 0]
+    bright = 0.5 * np.average(signal, weights=signal)
+    for axis in range(3):
+        labels, values = np.moveaxis(regions, axis, 0), np.moveaxis(voxels, axis, 0)
+        for here, there in ((np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:])):
+            touches = (labels[here] > 0) & (labels[there] == 0)
+            rim += np.bincount(labels[here][touches], minlength=count + 1)
+            bright_rim += np.bincount(labels[here][touches], values[there][touches] > bright, count + 1)
+    holes = bright_rim > 0.4 * rim
+    for axis in range(3):
+        holes[regions.take([0, -1], axis)] = False  # what reaches the image's edge is background
+    return bool(np.count_nonzero(holes[regions]) > 0.01 * signal.size)
+
+
+def _lacks_part_of_brain(voxels: np.ndarray, missing: np.ndarray, grid: Grid) -> bool:
+    """Finds NaN that joins the background, such as lost slices, in a map that otherwise matches the template."""
+    mm, grey, _ = _template()
+    lost = _sample(missing, grid, mm)
+    if not 0.02 < lost[grey > 0.8].mean() < 0.75:  # beyond that it is a slab or a region, cut out on purpose
+        return False
+    return _correlation(_sample(voxels, grid, mm)[~lost], grey[~lost]) > RESEMBLANCE
+
+
+def _sample(voxels: np.ndarray, grid: Grid, mm: np.ndarray) -> np.ndarray:
+    def nearest(axis: Axis, points: np.ndarray) -> np.ndarray:
+        return np.rint((points - axis.first) / axis.step).clip(0, axis.length - 1).astype(int)
+
+    return voxels[tuple(map(nearest, grid, mm))]
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
+
+
+@cache
+def _template() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points 3 mm apart inside the brain, away from its outline, and the grey and white matter there."""
+    t1 = read_image(template_path("t1"))
+    inside = ndimage.binary_erosion(t1.voxels[::3, ::3, ::3] > 25)
+    grey, white = (read_image(template_path(kind)).voxels[::3, ::3, ::3][inside] / 255 for kind in ("gm", "wm"))
+    return (3 * np.argwhere(inside) + t1.affine[:3, 3]).T, grey, white

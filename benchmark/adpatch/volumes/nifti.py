@@ -1,0 +1,108 @@
+"""Reads one image, and refuses it where a library would guess."""
+
+import gzip
+import io
+import math
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.freesurfer.mghformat import MGHError
+from nibabel.spatialimages import HeaderDataError
+
+from adpatch.errors import InputError
+
+MOST_VOXELS = 512**3
+MOST_OTHER_BYTES = 2**24  # before the voxels, and after them
+UNREADABLE = (OSError, EOFError, zlib.error, ImageFileError, HeaderDataError, MGHError, ValueError, LookupError)
+
+
+class ImageError(InputError):
+    """A refused image. `cause` does not name the file."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.path, self.cause = path, cause
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ImageError, (self.path, self.cause)
+
+
+@dataclass(frozen=True)
+class Image:
+    voxels: np.ndarray  # float32 and 3D, in the file's own order, with NaN where the file has it
+    affine: np.ndarray  # voxel indices to millimetres, RAS
+    precision: float = 0.0  # the gap between neighbouring values of an image stored as integers
+    description: str = ""
+
+
+def read_image(path: str | Path) -> Image:
+    """Reads a NIfTI or MGH file to its end, so that a compressed one's checksum is verified."""
+    path = Path(path)
+    if not path.is_file():
+        raise ImageError(path, "there is no such file; correct its path, or fetch it if it is a link")
+    try:
+        image: Any = nib.load(path)
+        if cause := _header_fault(image):
+            raise ImageError(path, cause)
+        voxels = _voxels(path, image)
+    except (*UNREADABLE, OverflowError, TypeError) as error:
+        raise ImageError(path, _why_unreadable(error)) from error
+    precision = abs(float(image.dataobj.slope)) if image.get_data_dtype().kind in "iu" else 0.0
+    description = image.header["descrip"].item().decode("latin-1") if isinstance(image, nib.Nifti1Pair) else ""
+    return Image(voxels, image.affine, precision, description)
+
+
+def _header_fault(image: Any) -> str | None:
+    if not isinstance(image, nib.Nifti1Pair | nib.MGHImage):
+        return "it is not NIfTI or MGH, so left and right are not certain; export it again as NIfTI"
+    shape = [int(length) for length in image.shape]
+    size = " x ".join(map(str, shape))
+    if len(shape) < 3 or min(shape) < 1 or math.prod(shape[3:]) != 1:
+        return f"its shape is {size}, not that of one 3D volume; give one 3D image a person"
+    if math.prod(shape) > MOST_VOXELS:
+        return f"its header claims {size} voxels, over the limit of 512 x 512 x 512; check the file, or resample it"
+    if not 0 <= image.dataobj.offset <= MOST_OTHER_BYTES:
+        return "its header is damaged (the offset of its voxels is impossible); copy or make it again"
+    if image.get_data_dtype().kind not in "iuf":
+        return "its voxels are colours or complex numbers; give an image with one real number a voxel"
+    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-15:
+        return "its affine is singular or not finite, so its voxels have no place; export it again"
+    return _orientation_fault(image.header) if isinstance(image, nib.Nifti1Pair) else None
+
+
+def _orientation_fault(header: nib.Nifti1Header) -> str | None:
+    if not header["qform_code"] and not header["sform_code"]:
+        return "its qform and sform codes are both 0, so left and right are unknown; export it with an orientation"
+    both = header["qform_code"] and header["sform_code"]
+    if both and np.linalg.det(header.get_qform()) * np.linalg.det(header.get_sform()) < 0:
+        return "its qform and sform disagree on left and right; find out which is true and copy it over the other"
+    return None
+
+
+def _voxels(path: Path, image: Any) -> np.ndarray:
+    proxy, source = image.dataobj, Path(image.file_map["image"].filename)
+    expected = int(proxy.offset) + math.prod(map(int, proxy.shape)) * proxy.dtype.itemsize
+    with gzip.open(source) if source.suffix.lower() in (".gz", ".mgz") else source.open("rb") as file:
+        content = file.read(expected)
+        if len(content) < expected:
+            raise EOFError
+        if len(file.read(MOST_OTHER_BYTES)) == MOST_OTHER_BYTES:
+            raise ImageError(path, "it holds far more data than its header describes; copy or make it again")
+    layout = proxy.shape[:3], proxy.dtype, proxy.offset, proxy.slope, proxy.inter
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.array(nib.arrayproxy.ArrayProxy(io.BytesIO(content), layout, mmap=False), np.float32)
+
+
+def _why_unreadable(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno:
+        return f"it cannot be read ({error.strerror}); check its permissions and its disk"
+    if isinstance(error, EOFError):
+        return "it is truncated; copy or make it again"
+    if isinstance(error, gzip.BadGzipFile | zlib.error):
+        return "it is damaged (its compressed data fail their checksum); copy or make it again"
+    return "it is damaged, or not the kind of image that its name says; copy or make it again"

@@ -1,0 +1,87 @@
+"""Reads, checks, smooths and crops a cohort's images, into one array."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+
+from adpatch.console import progress
+from adpatch.store import Store
+from adpatch.suite.model import Box
+from adpatch.volumes.array import StoredArray, write_array
+from adpatch.volumes.copies import find_copies, sketch
+from adpatch.volumes.evidence import NotAMapError, check_map
+from adpatch.volumes.grid import Upright, into_box, on_lattice
+from adpatch.volumes.nifti import ImageError, read_image
+from adpatch.volumes.survey import Reading, Refusal, Survey
+from adpatch.volumes.threads import in_threads
+
+SPM_SMOOTHING = re.compile(r"conv\((\d+(?:\.\d+)?),([\d.]+),([\d.]+)\)")  # what SPM appends to the description
+
+
+def read_maps(
+    paths: Sequence[Path], smoothed: Sequence[float | None], box: Box, store: Store, key: str
+) -> tuple[StoredArray, Survey]:
+    """`smoothed` is the FWHM that each file's name or table admits to."""
+    images: list[Reading | Refusal] = []
+
+    def volumes() -> Iterator[np.ndarray]:
+        with progress("Reading images", len(paths)) as advance:
+            for image, volume in in_threads(lambda row: _read_map(paths[row], smoothed[row], box), range(len(paths))):
+                images.append(image)
+                if volume is not None:
+                    yield volume
+                advance()
+
+    array = write_array(store, key, box.shape, volumes())
+    _compare(array, {place: image for place, image in enumerate(images) if isinstance(image, Reading)})
+    return array, Survey(images=images)
+
+
+def _read_map(path: Path, smoothed: float | None, box: Box) -> tuple[Reading | Refusal, np.ndarray | None]:
+    try:
+        image = read_image(path)
+        upright = Upright.of(image)
+        voxels, odd = check_map(upright, box)
+    except ImageError as error:
+        return Refusal(cause=error.cause, passing=bool(getattr(error.__cause__, "errno", None))), None
+    except NotAMapError as error:
+        return Refusal(cause=str(error)), None
+    if kernels := SPM_SMOOTHING.findall(image.description):
+        round_kernels = all(len(set(kernel)) == 1 for kernel in kernels)
+        smoothed = math.hypot(*(float(kernel[0]) for kernel in kernels)) if round_kernels else None
+    volume = into_box(voxels, upright.grid, box, box.smooth_fwhm_mm if smoothed == 0 else 0)
+    if volume.max() <= 0:
+        return Refusal(cause="it is empty inside the box; check the image, and the suite's `box`"), None
+    reading = Reading(
+        grid=tuple(map(astuple, upright.grid)),
+        resampled=not on_lattice(upright.grid, box),
+        smoothed_fwhm_mm=smoothed,
+        odd=odd,
+        precision=min(image.precision, float(voxels.max()) / 100),  # the step from 0 to 1 in a mask is no rounding
+    )
+    return reading, volume
+
+
+def _compare(array: StoredArray, readings: dict[int, Reading]) -> None:
+    """Fills in how each image relates to the others."""
+    if not readings:
+        return
+    mean = array.mean - array.mean.mean()
+    mean_norm = np.sqrt((mean**2).sum())
+
+    def summarise(row: int) -> tuple[float, np.ndarray]:
+        volume = array.read(row)
+        centred = volume - volume.mean()
+        scale = mean_norm * np.sqrt((centred**2).sum())
+        return float((centred * mean).sum() / scale) if scale else 0.0, sketch(volume)
+
+    correlations, sketches = zip(*in_threads(summarise, range(len(readings))), strict=True)
+    copies = find_copies(array.read, np.array(sketches), np.array([image.precision for image in readings.values()]))
+    places = list(readings)
+    for row, reading in enumerate(readings.values()):
+        reading.correlation = round(correlations[row], 5)
+        reading.copy_of = places[copies[row]] if row in copies else None
