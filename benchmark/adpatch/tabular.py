@@ -123,7 +123,10 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _escape(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    cell = re.sub(r"\r\n?", "\n", cell)  # a lone carriage return is not quoted, and would start a new row
+    return f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
 
 
 def _clean(cell: str) -> str:
@@ -138,9 +141,9 @@ class _Header(NamedTuple):
     cells: list[str]
     delimiter: str = ""
 
-    def merit(self, known: set[str]) -> tuple[int, int]:
-        words = {column_key(cell) for cell in self.cells if cell and number(cell) is None}
-        return len(words & known), len(words)
+    @property
+    def words(self) -> set[str]:
+        return {column_key(cell) for cell in self.cells if cell and number(cell) is None}
 
 
 def _open(path: Path, known: set[str]) -> tuple[_Header, Rows]:
@@ -162,11 +165,14 @@ def _check_size(path: Path, size: int) -> None:
 def _best(path: Path, candidates: list[_Header], known: set[str]) -> _Header:
     if not any(any(header.cells) for header in candidates):
         raise InputError(f"{path}: there is no header in its first {HEADER_WITHIN} lines; is it empty?")
-    return max(candidates, key=lambda header: header.merit(known))
+    return max(candidates, key=lambda header: (len(header.words & known), len(header.words)))
 
 
 def _open_text(path: Path, content: bytes, known: set[str]) -> tuple[_Header, Rows]:
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    readings = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
+    )
+    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # it fits nearly anything
     if text is None or "\0" in str(text):
         raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV (UTF-8) or xlsx")
     lines = list(islice(io.StringIO(str(text), newline=""), MAX_ROWS + 1))
@@ -216,7 +222,8 @@ def _open_workbook(path: Path, content: bytes, known: set[str]) -> tuple[_Header
         raise InputError(unreadable) from error
     starts = {sheet: [_Header(*row) for row in islice(rows(sheet), HEADER_WITHIN)] for sheet in sheets}
     best = _best(path, [header for start in starts.values() for header in start], known)
-    sheet, *others = [sheet for sheet, start in starts.items() if any(row.cells == best.cells for row in start)]
+    marks = best.words & known or best.words
+    sheet, *others = [sheet for sheet, start in starts.items() if any(marks <= row.words for row in start)]
     if others:
         raise InputError(f"{path}: the sheets '{sheet.title}' and '{others[0].title}' hold alike tables; keep one")
     return best, islice(rows(sheet), best.line, None)

@@ -13,7 +13,7 @@ class Cohort:
 
     `subjects` is sorted by `subject` and indexed from 0. It has `subject` (text), `label` (1 is positive),
     `diagnosis` and `path` (absolute), and where known the covariates (`sex` is F or M; `site` is text),
-    `field_strength` and `iqr`.
+    `field_strength` and `iqr`. `smoothed_fwhm_mm` is how much a map is smoothed already, NaN if by an unknown amount.
     """
 
     subjects: pd.DataFrame

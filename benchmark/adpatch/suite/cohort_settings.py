@@ -1,19 +1,86 @@
 """The settings that say who is in a cohort."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from adpatch.contracts import Settings
+
+Texts = Annotated[
+    list[str],
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str | int | float) else value,
+        json_schema_input_type=list[str | float] | str | float,
+    ),
+]
+Role = Literal[
+    "subject",
+    "diagnosis",
+    "path",
+    "visit",
+    "image_id",
+    "age",
+    "sex",
+    "education",
+    "mmse",
+    "site",
+    "tiv",
+    "field_strength",
+]
+
+
+class Range(Settings):
+    """Numbers from `min` to `max`, both included."""
+
+    min: float | None = None
+    max: float | None = None
+
+
+class AdniSettings(Settings):
+    """The paper's choice of ADNI scans. Other data are not affected."""
+
+    phases: Texts | None = ["ADNI1"]
+    """The phases that people were enrolled in; null takes all."""
+    field_strength: PositiveFloat | None = 1.5
+    """In tesla; null takes all."""
+
+
+class OasisSettings(Settings):
+    """OASIS-1."""
+
+    control_age: NonNegativeFloat = 60
+    """The youngest age at which CDR 0 counts as CN."""
+    mirror: str | None = Field(None, pattern=r"^https?://")
+    """Where `--data oasis` downloads from, in place of NITRC."""
 
 
 class CohortSettings(Settings):
     """Who is in the cohort, and where their images are."""
 
-    positive: list[str] = Field(["AD"], min_length=1)
-    negative: list[str] = Field(["CN"], min_length=1)
+    positive: Texts = Field(["AD"], min_length=1)
+    negative: Texts = Field(["CN"], min_length=1)
     missing: Literal["error", "exclude"] = "error"
     """What to do with a labelled person whose image is missing or unreadable."""
+    table: Texts = Field(default_factory=list)
+    """The table or tables to read, relative to the data folder. By default they are known by their columns."""
+    columns: dict[Role, str | None] = Field(default_factory=dict)
+    """The column that holds each thing, where it has an unusual name; null reads none."""
+    images: str | None = Field(None, min_length=1, max_length=500)
+    """A pattern for the maps' names, such as `mwp1*` or `maps/{subject}_gm.nii.gz`."""
+    where: dict[str, Range | Texts] = Field(default_factory=dict)
+    """Keeps a scan only if each of these columns holds one of the values, or a number in the range."""
+    visit: str | None = Field(None, min_length=1)
+    """`first`, `last` or a visit's name. By default `baseline` on ADNI, and `first` elsewhere."""
+    smoothed_fwhm_mm: NonNegativeFloat | None = None
+    """How much the maps are smoothed already. By default their names tell."""
+    adni: AdniSettings = AdniSettings()
+    oasis: OasisSettings = OasisSettings()
+
+    @model_validator(mode="after")
+    def _groups_differ(self) -> Self:
+        if both := {label.casefold() for label in self.positive} & {label.casefold() for label in self.negative}:
+            raise ValueError(f"'{min(both)}' is both positive and negative; keep it in one group")
+        return self
 
 
 class SyntheticSettings(Settings):

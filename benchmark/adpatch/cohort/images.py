@@ -1,0 +1,111 @@
+"""What an image's name says: what made it, whose it is and when it was taken."""
+
+import math
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
+
+from adpatch.cohort import names
+from adpatch.cohort.folder import IMAGE_SUFFIX
+from adpatch.errors import InputError
+
+
+class Kind(NamedTuple):
+    name: str
+    pattern: str
+    pipeline: str = "unknown"
+    rank: int = 0  # of those in a folder, the lowest is used
+
+
+UNKNOWN = Kind("maps of unknown origin", "", rank=2)
+OTHER_TISSUE = Kind(
+    "images that are not modulated grey matter in a template's space",
+    r"^(s\d*)?(m0?)?wr?[pc]\d|label-(WM|CSF)|_segm-|_probseg|GM_mod_merg",
+    rank=3,
+)
+KINDS = (
+    Kind("CAT12 longitudinal maps (mwp1r)", r"^(s\d*)?(mw)?mwp1r(?=ADNI|OAS|sub-|\d)", "cat12", 1),
+    Kind("CAT12 maps (mwp1)", r"^(s\d*)?mwp1", "cat12"),
+    Kind("CAT12 maps modulated for the warp only (m0wp1)", r"^(s\d*)?m0wp1", "cat12", 1),
+    Kind("SPM maps (mwc1)", r"^(s\d*)?mwc1", "spm"),
+    Kind("SPM maps (mwrc1)", r"^(s\d*)?mwrc1", "spm"),
+    Kind("Clinica maps", r"_segm-graymatter_space-[^_]+_modulated-on", "clinica"),
+    Kind("maps from `prepare`", r"_label-GM_desc-ants_mod$", "ants"),
+    Kind("FSL-VBM maps", r"_GM_to_template_GM_mod$|_label-GM_mod$", "fsl-vbm"),
+    Kind("fMRIPrep maps", r"_space-(?!T1w|anat|orig|fsnative).*_label-GM_probseg$", "fmriprep"),
+    OTHER_TISSUE,
+    UNKNOWN,
+)
+PREFIX = re.compile(r"^(s\d*)?(mw)?(m0?)?wr?[pc]\d(r(?=ADNI|OAS|sub-|\d))?")
+ENTITY = re.compile(r"(?<![a-z0-9])(ses|run|acq|rec|res|space|label|desc|fwhm|segm)-[a-z0-9]+")
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    name: str  # as it is shown, and all that is searched: folders above the data folder say nothing of a scan
+    path: str
+    stem: str  # the input's name, which CAT12 and SPM put a prefix to
+    kind: Kind
+    fwhm_mm: float
+    visit: str
+    image_id: int | None
+    series: int | None
+    run: int | None
+    day: date | None
+
+
+def describe(name: str, path: str) -> Image:
+    full = IMAGE_SUFFIX.sub("", name.rpartition("/")[2])
+    stem = PREFIX.sub("", full)
+    text = f"{name.rpartition('/')[0]}/{stem}"
+
+    def last(pattern: str) -> str:
+        return ["", *re.findall(rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])", text)][-1]
+
+    def count(letters: str) -> int | None:
+        return int(digits) if (digits := last(letters + r"(\d+)")) else None
+
+    day, adni = None, bool(names.ADNI.search(text))
+    with suppress(ValueError):
+        # Only the folder has the day of the scan. The stamp in an ADNI file's name is when it was archived.
+        day = date.fromisoformat(last(r"(\d{4}-\d\d-\d\d)(?=_\d\d_\d\d)"))
+    visit = names.session_in(text) or (last(r"(sc|bl|[mM]\d{2,3})") if adni else "")
+    kind = next(kind for kind in KINDS if re.search(kind.pattern, full))
+    series = count("S") if adni else None
+    return Image(name, path, stem, kind, _fwhm_mm(full), visit, count("I"), series, count("run-"), day)
+
+
+def _fwhm_mm(name: str) -> float:
+    if found := re.search(r"fwhm-(\d+(?:\.\d+)?)mm", name) or re.match(r"s(\d*)(?:mw)?(?:m0?)?wr?[pc]\d", name):
+        return float(found[1] or math.nan)
+    return 0.0
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    """Matches the end of a path, from a slash on. `*` stays within a name, and `**` does not."""
+    marks = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{subject}": "(?P<subject>[^/]+?)"}
+    parts = re.split(r"(\*\*+/?|\*|\?|\{subject\})", pattern.replace("\\", "/").removeprefix("./"))
+    if sum("*" in part for part in parts) > 6:
+        raise InputError("cohort.images: has more than 6 wildcards; use fewer")
+    first, mark, rest = "".join(marks.get(part) or re.escape(part) for part in parts).partition(marks["{subject}"])
+    return re.compile(f"(?:^|/){first}{mark}{rest.replace(marks['{subject}'], '(?P=subject)')}$")
+
+
+def owners(image: Image, people: Collection[str]) -> set[str]:
+    """The people whose ID is in the image's name, or else in its nearest folder that has one."""
+    for text in (image.stem, *reversed(image.name.split("/")[:-1])):
+        if found := names.study_id(text):
+            return {found.casefold()} if found.casefold() in people else set()
+        text = ENTITY.sub("", text.casefold())
+        words = list(re.finditer(r"[^\W_]+", text))
+        bids = re.search(r"(?<![a-z0-9])sub-", text)
+        starts = [bids.end()] if bids else [word.start() for word in words]
+        spans = [(a, word.end()) for a in starts for word in words if word.end() > a and text[a : word.end()] in people]
+        # `A_1` is not also `A` and `1`.
+        widest = [(a, b) for a, b in spans if not any(c <= a and b <= d and (c, d) != (a, b) for c, d in spans)]
+        if widest or bids:
+            return {text[a:b] for a, b in widest}
+    return set()

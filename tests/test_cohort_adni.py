@@ -1,0 +1,191 @@
+"""A made-up ADNI download. Every ID is invented."""
+
+import re
+
+import pytest
+
+from adpatch.errors import InputError
+from cohort_files import chosen, load, make, reasons
+
+ADNIMERGE = """PTID,ORIGPROT,VISCODE,EXAMDATE,DX_bl,DX,AGE,PTGENDER,PTEDUCAT,MMSE,FLDSTRENG
+999_S_0001,ADNI1,m12,2007-03-01,AD,Dementia,75.2,Male,16,18,1.5 Tesla MRI
+999_S_0001,ADNI1,bl,2006-03-01,AD,Dementia,75.2,Male,16,22,1.5 Tesla MRI
+999_S_0002,ADNI1,bl,2006-07-01,CN,CN,70.4,Female,12,29,
+999_S_0002,ADNI1,m12,2007-07-01,CN,MCI,70.4,Female,12,26,1.5 Tesla MRI
+999_S_0003,ADNI1,bl,2006-03-01,LMCI,MCI,72.0,Male,14,26,1.5 Tesla MRI
+999_S_0003,ADNI1,m12,2007-03-01,LMCI,Dementia,72.0,Male,14,21,1.5 Tesla MRI
+998_S_0004,ADNI1,bl,2006-03-01,LMCI,Dementia,80.0,Female,-4,23,1.5 Tesla MRI
+999_S_0005,ADNI1,bl,2006-03-01,AD,Dementia,68.0,Male,18,24,3 Tesla MRI
+999_S_4006,ADNI2,bl,2011-03-01,CN,CN,66.0,Female,20,30,1.5 Tesla MRI
+999_S_00011,ADNI1,bl,2006-03-01,CN,,77.0,Male,13,28,1.5 Tesla MRI
+"""
+DXSUM = """PHASE,PTID,VISCODE,VISCODE2,DXCURREN,DXCHANGE,DIAGNOSIS
+ADNI1,999_S_0001,bl,bl,3.0,,
+ADNI1,999_S_0002,bl,bl,1.0,,
+ADNI2,999_S_0002,v06,m12,,4.0,
+ADNI1,999_S_0003,bl,bl,2.0,,
+ADNIGO,999_S_0003,m12,m12,-4,5.0,
+ADNI1,998_S_0004,sc,sc,2.0,,
+ADNI1,998_S_0004,bl,bl,3.0,,
+ADNI1,999_S_0005,bl,bl,3.0,,
+ADNI2,999_S_4006,v03,bl,,1.0,
+ADNI1,999_S_00011,sc,sc,,,1.0
+"""
+SCANS = [  # image ID, subject, group, visit, day
+    (105, "999_S_0001", "AD", "sc", "2006-02-10"),
+    (104, "999_S_0001", "AD", "sc", "2006-02-10"),
+    (103, "999_S_0001", "AD", "bl", "2006-03-02"),
+    (99, "999_S_0001", "AD", "m12", "2007-03-05"),
+    (1000, "999_S_0002", "CN", "sc", "2006-02-20"),
+    (200, "999_S_0002", "CN", "sc", "2006-02-20"),
+    (201, "999_S_0002", "CN", "m12", "2007-07-02"),
+    (300, "999_S_0003", "MCI", "sc", "2006-02-10"),
+    (301, "999_S_0003", "MCI", "m12", "2007-03-01"),
+    (400, "998_S_0004", "MCI", "sc", "2006-02-10"),
+    (500, "999_S_0005", "AD", "sc", "2006-02-10"),
+    (600, "999_S_4006", "CN", "v02", "2011-02-10"),
+    (700, "999_S_00011", "CN", "sc", "2006-02-10"),
+]
+PAPER = {"998_S_0004": 400, "999_S_0001": 104, "999_S_00011": 700, "999_S_0002": 200}
+
+
+def collection(scans=SCANS):
+    lines = ['"Image Data ID","Subject","Group","Sex","Age","Visit","Modality","Description","Acq Date"']
+    for image, subject, group, visit, day in scans:
+        year, month, date = map(int, day.split("-"))
+        lines.append(f"{'I' * (image % 2)}{image},{subject},{group},M,70,{visit},MRI,MPRAGE,{month}/{date}/{year}")
+    return "\n".join(lines)
+
+
+def download(root, scans=SCANS, **tables):
+    maps = [
+        f"ADNI/{subject}/MPRAGE/{day}_09_30_00.0/I{image}/mri/{prefix}ADNI_{subject}_MR_MPRAGE_br_S9_I{image}.nii"
+        for image, subject, _, _, day in scans
+        for prefix in ("mwp1", "wp1")
+    ]
+    make(root, *maps, **{f"{name}_01Jan2022.csv": text for name, text in tables.items()})
+    return maps
+
+
+def image_ids(cohort):
+    return {subject: int(re.search(r"_I(\d+)", name)[1]) for subject, name in chosen(cohort).items()}
+
+
+@pytest.mark.parametrize("others", [{}, {"DXSUM": DXSUM}])
+def test_a_download_gives_the_papers_selection(tmp_path, others):
+    maps = download(tmp_path, ADNIMERGE=ADNIMERGE, LONI=collection(), **others)
+    cohort = load(tmp_path)
+    assert image_ids(cohort) == PAPER
+    assert cohort.subjects.diagnosis.tolist() == ["AD", "AD", "CN", "CN"]
+    assert cohort.covariates.iloc[1].tolist() == [75.2, "M", 16, 22, "999"]
+    assert cohort.subjects.education.isna().tolist() == [True, False, False, False]
+    assert (cohort.source, cohort.pipeline) == ("adni", "cat12")
+
+    why = reasons(cohort)
+    kept = {path.removeprefix(f"{tmp_path}/") for path in cohort.subjects.path}
+    assert {item for item in why if item.endswith(".nii")} == set(maps) - kept
+    assert sum("ADNIMERGE" in item for item in why) == 10 - 4
+    assert sum("LONI" in item for item in why) == len(SCANS) - 4
+    assert "3 T" in why["999_S_0005 (ADNIMERGE_01Jan2022.csv:9)"]
+    assert "ADNI2" in why["999_S_4006 (ADNIMERGE_01Jan2022.csv:10)"]
+
+    notes = " ".join(cohort.notes)
+    assert "not checked for 1 of 4 scans" in notes
+    assert "For 1 of 4 people the diagnosis at the visit" in notes
+    assert "_S_" not in notes
+    assert tmp_path.name not in notes
+
+
+def test_adnimerge_alone_places_scans_by_date(tmp_path):
+    download(tmp_path, ADNIMERGE=ADNIMERGE)
+    table = tmp_path / "ADNIMERGE_01Jan2022.csv"
+    assert image_ids(load(table)) == PAPER | {"999_S_0001": 103}
+    later = load(table, visit="m12", negative="MCI")
+    assert image_ids(later) == {"999_S_0001": 99, "999_S_0002": 201, "999_S_0003": 301}
+    assert later.subjects.age.tolist() == pytest.approx([76.2, 71.4, 73])
+
+
+def test_dxsum_codes_are_read_from_each_phases_column(tmp_path):
+    download(tmp_path, DXSUM=DXSUM, LONI=collection())
+    cohort = load(tmp_path)
+    assert image_ids(cohort) == PAPER | {"999_S_0005": 500}
+    assert cohort.subjects.label.tolist() == [1, 1, 0, 0, 1]
+    assert "Field strength asked for: 1.5 T. It was not checked for 5 of 5" in " ".join(cohort.notes)
+    # The group that 999_S_0001 enrolled in says nothing of month 12.
+    assert image_ids(load(tmp_path, visit="m12", negative="MCI")) == {"999_S_0002": 201, "999_S_0003": 301}
+
+
+def test_the_collection_alone_gives_its_groups_and_says_what_was_not_checked(tmp_path):
+    download(tmp_path, LONI=collection().replace("999_S_0005,AD", "999_S_0005,Patient"))
+    cohort = load(tmp_path)
+    assert image_ids(cohort) == {"999_S_0001": 104, "999_S_00011": 700, "999_S_0002": 200, "999_S_4006": 600}
+    assert "ADNI1. It was not checked for 4 of 4" in " ".join(cohort.notes)
+    assert reasons(cohort)["999_S_0005 (LONI_01Jan2022.csv:12)"] == "no diagnosis"
+
+
+def test_numbered_visits_are_ordered_by_date(tmp_path):
+    download(tmp_path, LONI=re.sub(",(sc|bl|m12|v02),", ",1,", collection()))
+    cohort = load(tmp_path)
+    assert image_ids(cohort)["999_S_0001"] == 104
+    assert "The visit was not checked for 5 of 5" in " ".join(cohort.notes)
+
+
+def test_an_images_own_field_strength_outranks_its_visits(tmp_path):
+    listed = collection().replace("104,999_S_0001,AD,M,70,sc,MRI,MPRAGE", "104,999_S_0001,AD,M,70,sc,MRI,MPRAGE 3T")
+    download(tmp_path, ADNIMERGE=ADNIMERGE, LONI=listed)
+    assert image_ids(load(tmp_path)) == PAPER | {"999_S_0001": 105}
+
+
+def test_the_papers_selection_can_be_changed(tmp_path):
+    download(tmp_path, ADNIMERGE=ADNIMERGE, LONI=collection())
+    everyone = load(tmp_path, adni={"phases": None, "field_strength": None})
+    assert image_ids(everyone) == PAPER | {"999_S_0005": 500, "999_S_4006": 600}
+    screened = load(tmp_path, columns={"diagnosis": "DX_bl"}, positive="MCI")
+    assert screened.subjects.subject[screened.subjects.label == 1].tolist() == ["998_S_0004", "999_S_0003"]
+    assert image_ids(load(tmp_path, positive="Dementia")) == PAPER
+
+
+@pytest.mark.parametrize("listed", [{}, {"LONI": collection()}])
+def test_a_later_scan_never_stands_in_for_a_missing_baseline(tmp_path, listed):
+    download(tmp_path, [scan for scan in SCANS if scan[0] not in (200, 1000)], ADNIMERGE=ADNIMERGE, **listed)
+    with pytest.raises(InputError, match=r"999_S_0002 is labelled CN.*cohort\.missing: exclude"):
+        load(tmp_path)
+    assert set(chosen(load(tmp_path, missing="exclude"))) == set(PAPER) - {"999_S_0002"}
+
+
+def test_a_name_need_hold_only_the_id(tmp_path):
+    late = [scan for scan in SCANS if scan[0] not in (200, 1000)]  # the collection has only month 12 of 999_S_0002
+    make(tmp_path, *(f"mwp1{scan[1]}.nii" for scan in SCANS), **{"ADNIMERGE.csv": ADNIMERGE})
+    assert set(chosen(load(tmp_path))) == set(PAPER)
+    make(tmp_path, **{"scans.csv": collection(late)})
+    cohort = load(tmp_path)
+    assert set(chosen(cohort)) == set(PAPER) - {"999_S_0002"}
+    assert "The visit was not checked for 3 of 3" in " ".join(cohort.notes)
+
+
+def test_a_name_may_hold_only_the_image_id(tmp_path):
+    make(tmp_path, *(f"mwp1_I{scan[0]}.nii" for scan in SCANS), **{"a.csv": ADNIMERGE, "b.csv": collection()})
+    assert image_ids(load(tmp_path)) == PAPER
+
+
+def test_tables_that_disagree_or_repeat_need_a_choice(tmp_path):
+    download(tmp_path, ADNIMERGE=ADNIMERGE, DXSUM=DXSUM.replace("0001,bl,bl,3.0", "0001,bl,bl,1.0"))
+    with pytest.raises(InputError, match=r"999_S_0001: one person has the diagnoses.*cohort\.table"):
+        load(tmp_path)
+    make(tmp_path, **{"ADNIMERGE_02Feb2023.csv": ADNIMERGE})
+    with pytest.raises(InputError, match="could be the cohort's table"):
+        load(tmp_path)
+
+
+def test_a_damaged_study_table_is_not_passed_over(tmp_path):
+    download(tmp_path, ADNIMERGE="", LONI=collection())
+    with pytest.raises(InputError, match=r"ADNIMERGE.*empty"):
+        load(tmp_path)
+
+
+def test_a_plain_table_of_adni_maps_is_adni(tmp_path):
+    rows = "".join(f"{scan[1]},{scan[2]},{path}\n" for scan, path in zip(SCANS, download(tmp_path)[::2], strict=True))
+    make(tmp_path, **{"t.csv": "subject,diagnosis,path\n" + rows})
+    cohort = load(tmp_path / "t.csv")
+    assert (cohort.source, cohort.pipeline, image_ids(cohort)["999_S_0001"]) == ("adni", "cat12", 104)
+    assert "ADNI" in cohort.credit
