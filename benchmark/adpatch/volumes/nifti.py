@@ -95,7 +95,7 @@ def _voxels(path: Path, image: Any) -> np.ndarray:
             raise ImageError(path, "it holds far more data than its header describes; copy or make it again")
     layout = proxy.shape[:3], proxy.dtype, proxy.offset, proxy.slope, proxy.inter
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.array(nib.arrayproxy.ArrayProxy(io.BytesIO(content), layout, mmap=False), np.float32)
+        return np.asarray(nib.arrayproxy.ArrayProxy(io.BytesIO(content), layout, mmap=False), np.float32)
 
 
 def _why_unreadable(error: Exception) -> str:
