@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         Training,
         TrainingSet,
     )
-    from adpatch.errors import InputError, OptionError
+    from adpatch.errors import IncompleteError, InputError, OptionError
     from adpatch.hooks import hookimpl
     from adpatch.runner import run
     from adpatch.tabular import read_table
@@ -32,6 +32,7 @@ __all__ = [
     "FittedFusion",
     "FittedNetwork",
     "Fusion",
+    "IncompleteError",
     "InputError",
     "KerasFusion",
     "KerasNetwork",
@@ -49,6 +50,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "IncompleteError": "errors",
     "InputError": "errors",
     "OptionError": "errors",
     "hookimpl": "hooks",

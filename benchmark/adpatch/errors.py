@@ -24,6 +24,10 @@ class InputError(Exception):
         return "\n".join(self.problems)
 
 
+class IncompleteError(Exception):
+    """A run that left work undone."""
+
+
 class OptionError(ValueError):
     """Raised by a method whose option cannot work; the user sees the suite's line that set it."""
 
@@ -37,6 +41,10 @@ class OptionError(ValueError):
 
 class FitError(Exception):
     """A failed fit. Its message is ours and names nobody, so it may be published."""
+
+
+class DivergedError(FitError):
+    """A fit whose numbers stopped being finite."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Who is trained on, validated on and tested on, in each repeat. Subjects are rows of the cohort, which is in ID order."""
+"""Who is trained, validated and tested on in each repeat. Subjects are rows of the cohort, which is in ID order."""
 
 from dataclasses import dataclass
 from math import floor

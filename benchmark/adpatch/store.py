@@ -17,7 +17,7 @@ import numpy as np
 
 from adpatch.errors import InputError
 
-FORMAT = 1
+FOLDER = ".store-v1"  # hidden, so that it is no suite's name
 
 
 @contextmanager
@@ -59,7 +59,7 @@ class Store:
 
     def __init__(self, work: Path) -> None:
         self.work = work.absolute()
-        self.root = self.work / f".store-v{FORMAT}"
+        self.root = self.work / FOLDER
         self.used: set[Path] = set()
         try:
             if not self.work.exists():

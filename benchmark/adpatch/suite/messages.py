@@ -25,7 +25,7 @@ def explain(error: ValidationError, model: type[BaseModel], values: Any, where: 
         kind = item["type"]
         key = _key_in(values, item["loc"]) + (item["loc"][-1:] if kind == "missing" else ())
         if kind == "extra_forbidden":
-            message = f"unknown key; {did_you_mean(str(key[-1]), _known(model, item['loc'][:-1]))}"
+            message = f"unknown key; {did_you_mean(str(key[-1]), _known(model, item['loc'][:-1]) - {key[-1]})}"
         elif kind == "value_error":
             message = item["msg"].removeprefix("Value error, ")
         elif kind == "union_tag_invalid":
@@ -51,12 +51,12 @@ def _key_in(values: Any, location: Key) -> Key:
     return tuple(key)
 
 
-def _known(model: type[BaseModel], location: Key) -> list[str]:
+def _known(model: type[BaseModel], location: Key) -> set[str]:
     models = [model]
     for step in location:
         fields = [each.model_fields[str(step)] for each in models if step in each.model_fields]
         models = [inner for field in fields for inner in _models(field.annotation)] or models
-    return [name for each in models for name in each.model_fields]
+    return {name for each in models for name in each.model_fields}
 
 
 def _models(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -87,8 +87,8 @@ class Tuned(Settings):
     training: Training = Training()
     """Overrides the arm's, key by key."""
     network: dict[str, Any] = {}
-    trained_on: str | None = None
-    """A fingerprint of the subjects that these were chosen on. A run on another split is refused: it could leak."""
+    tested_on: str | None = None
+    """A fingerprint of the test set that tuning left out. A run on another split is refused: it could leak."""
 
 
 class Arm(Settings):

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from adpatch.contracts import Epoch, Training, VolumeStack
-from adpatch.errors import FitError
+from adpatch.errors import DivergedError
 from adpatch.training.backend import backend
 
 Inputs = np.ndarray | VolumeStack
@@ -65,7 +65,7 @@ def fit(
     for number in range(1, training.epochs + 1):
         epoch = Epoch(train_epoch(rng.permutation(len(labels))), *validate())
         if not all(map(isfinite, epoch)):
-            raise FitError(
+            raise DivergedError(
                 f"the loss is not finite in epoch {number}; lower learning_rate ({training.learning_rate:g})"
             )
         history.append(epoch)

@@ -1,0 +1,3 @@
+from adpatch.cli import main
+
+main()

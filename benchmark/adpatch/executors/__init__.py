@@ -1,0 +1,1 @@
+"""Executors: who calls a job. Local processes and Slurm differ in nothing else."""

@@ -1,0 +1,1 @@
+"""Jobs: a suite as units of work, and their outputs as tidy tables."""

@@ -1,0 +1,35 @@
+"""Small real computations that show whether the device works."""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+
+from adpatch.contracts import Training
+from adpatch.layers import ConvPool
+from adpatch.training import trainer
+from adpatch.training.backend import backend
+
+
+def matrix_product(size: int) -> Callable[[], float]:
+    matrix = keras.ops.ones((size, size))
+
+    def multiply() -> float:
+        return float(keras.ops.matmul(matrix, matrix)[0, 0])  # reading a value waits for the device
+
+    multiply()
+    return multiply
+
+
+def backward_pass() -> bool:
+    """Trains a tiny Conv3D network for one step, and says whether that was on a GPU."""
+
+    def build() -> keras.Model:
+        inputs = keras.Input((8, 8, 8, 1))
+        features = keras.layers.Flatten()(ConvPool(8)(ConvPool(8)(inputs)))
+        return keras.Model(inputs, [keras.layers.Dense(2, "softmax")(features), features])
+
+    rng = np.random.default_rng(0)
+    data = rng.random((2, 8, 8, 8), np.float32), np.arange(2)
+    trainer.fit("probe", build, data, data, Training(epochs=1), rng)
+    return bool(backend.ON_GPU)
