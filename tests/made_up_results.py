@@ -8,10 +8,12 @@ from scipy.special import expit
 
 import adpatch
 from adpatch.cohort.model import Cohort
-from adpatch.registry import KINDS, Registry
+from adpatch.registry import Registry
+from adpatch.report.folder import SWAP
 from adpatch.report.geometry import PLACE
 from adpatch.results import ArmSize, Layer, Results
-from adpatch.suite.model import MethodChoice
+from adpatch.suite.load import load_suite
+from adpatch.suite.methods import resolve_methods
 from adpatch.volumes.model import Dataset
 
 SMALL_BOX = "box: {shape: [16, 20, 16], first_voxel_mm: [60, -95, -55], voxel_mm: 8}"
@@ -45,7 +47,7 @@ def made_up_results(suite, dataset=None, *, skill=None, missing=(), second=None,
     """`skill` is an arm's distance between the classes, in SDs. `missing` lists (arm, repeat)."""
     registry, rng, skill = Registry(), np.random.default_rng(1), skill or {}
     dataset = dataset or made_up_dataset(suite.box)
-    suite = suite.model_copy(update={"arms": {name: _resolved(arm, registry) for name, arm in suite.arms.items()}})
+    suite = resolve_methods(suite, registry).model_copy(update={"test_data": second and "/home/someone/second"})
     nobody = adpatch.TrainingSet(suite.box.shape, suite.box.affine, np.zeros(0), None)
     layouts = {
         name: registry.create("sampler", arm.sampler.name, arm.sampler.options).sample(nobody, rng)
@@ -112,10 +114,15 @@ def made_up_results(suite, dataset=None, *, skill=None, missing=(), second=None,
     )
 
 
-def _resolved(arm, registry):
-    methods = {}
-    for kind in KINDS:
-        choice = getattr(arm, kind)
-        options = registry.create(kind, choice.name, choice.options).model_dump(mode="json")
-        methods[kind] = MethodChoice(name=choice.name, **options)
-    return arm.model_copy(update=methods)
+def small_suite(folder, text="", *settings):
+    """Two arms in a coarse box, unless `text` has its own `arms`."""
+    arms = "" if "arms:" in text.split() else "arms: {a: {sampler: {name: grid, size: 10}}, b: {sampler: whole}}"
+    path = folder / "study.yaml"
+    path.write_text(f"{SMALL_BOX}\nrepeats: 4\n{arms}\n{text}", encoding="utf-8")
+    return load_suite(path, data=str(folder), settings=settings)
+
+
+def contents(folder):
+    """Every file that a reader would find, by name."""
+    paths = [path for path in folder.rglob("*") if path.is_file() and SWAP not in path.parts]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from adpatch.contracts import Patch
 from adpatch.report import wording
-from adpatch.report.canvas import COLOURS, FAINT, MUTED, WIDTH, encode, label, styled
-from adpatch.report.findings import is_synthetic
+from adpatch.report.canvas import BLUE, FAINT, MUTED, ORANGE, WIDTH, encode, label, styled
+from adpatch.report.demographics import is_synthetic
 from adpatch.report.geometry import coverage
 from adpatch.report.privacy import SMALLEST_GROUP
 from adpatch.store import replacing
@@ -24,7 +24,7 @@ from adpatch.volumes.model import Dataset
 
 HIPPOCAMPUS_MM = (-25, -22, -14)
 SHADES = 12  # more would only make the files larger
-COLOUR_MAP = "viridis"
+COLOUR_MAP = "viridis_r"  # the most accurate is the darkest
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,11 @@ class View:
         plane = volume.take(self.index, self.axis).T
         return plane[:, ::-1] if self.across == 0 else plane  # a high x index is the left hemisphere
 
-    def outline(self, patch: Patch, inset: float = 0) -> list[tuple[float, float]]:
+    def outline(self, patch: Patch) -> list[tuple[float, float]]:
         across, up = patch.slices[self.across], patch.slices[self.up]
         start = self.shape[0] - across.stop if self.across == 0 else across.start
-        left, right = self.left + start + inset, self.left + start + patch.size[self.across] - inset
-        bottom, top = self.bottom + up.start + inset, self.bottom + up.stop - inset
+        left, right = self.left + start, self.left + start + patch.size[self.across]
+        bottom, top = self.bottom + up.start, self.bottom + up.stop
         return [(left, bottom), (right, bottom), (right, top), (left, top)]
 
 
@@ -64,11 +64,11 @@ class Sheet:
         self.box, self.columns = box, min(columns, cells)
         self.tissue = _tissue(dataset)
         x, y, z = box.shape
-        self.gap = 0.03 * (2 * x + y)
-        self.cell_width = 2 * x + y + 4 * self.gap
+        self.gap = 0.02 * (2 * x + y)
+        self.cell_width = 2 * x + y + 5 * self.gap
         self.inch = self.columns * self.cell_width / WIDTH
         self.slice_height = max(y, z)
-        self.cell_height = self.slice_height + 0.6 * self.inch
+        self.cell_height = self.slice_height + 0.65 * self.inch
         height = -(-cells // self.columns) * self.cell_height / self.inch
         total = height + footer + 0.15
         self.figure = Figure((WIDTH, total))
@@ -78,7 +78,7 @@ class Sheet:
 
     def cell(self, number: int, title: str, subtitle: str, voxel: Sequence[int]) -> Iterator[View]:
         """Titles a cell, and yields its sagittal, coronal and axial slices through a voxel."""
-        left = number % self.columns * self.cell_width + self.gap / 2
+        left = number % self.columns * self.cell_width + self.gap
         top = -(number // self.columns) * self.cell_height
         self.axes.text(left, top - 0.2 * self.inch, title, weight="bold")
         self.axes.text(left, top - 0.36 * self.inch, subtitle, color=MUTED, size=7.5)
@@ -145,9 +145,10 @@ def patches_figure(dataset: Dataset, box: Box, patches_by_arm: Mapping[str, Sequ
         title = (
             label(names, 40) if len(names) <= 40 or len(arms) == 1 else f"{label(arms[0], 26)} and {len(arms) - 1} more"
         )
-        for view in sheet.cell(number, title, subtitle, _focus(box, patches)):
+        picked, voxel = _focus(box, patches)
+        for view in sheet.cell(number, title, subtitle, voxel):
             sheet.show(view)
-            _outline(sheet.axes, view, patches)
+            _outline(sheet.axes, view, patches, picked)
     return sheet.figure
 
 
@@ -160,7 +161,7 @@ def accuracy_figure(dataset: Dataset, box: Box, maps: Mapping[str, np.ndarray]) 
         if np.isnan(accuracy[*voxel]):
             voxel = np.argwhere(accuracy == np.nanmax(accuracy))
             voxel = voxel[np.linalg.norm(voxel - voxel.mean(axis=0), axis=1).argmin()]
-        for view in sheet.cell(number, label(arm, 40), "{:.1f} to {:.1f}%".format(*ranges[arm]), voxel):
+        for view in sheet.cell(number, label(arm, 40), "{:.1f} to {:.1f}%".format(*ranges[arm]), voxel.tolist()):
             sheet.show(view, colormaps[COLOUR_MAP](scale(100 * view.cut(accuracy))))
     height = sheet.figure.get_figheight()
     bar = sheet.figure.add_axes((0.3, 0.42 / height, 0.4, 0.1 / height))
@@ -182,22 +183,22 @@ def _hippocampus(box: Box) -> np.ndarray:
     return np.where((voxel >= 0) & (voxel < box.shape), voxel, np.array(box.shape) // 2)
 
 
-def _focus(box: Box, patches: Sequence[Patch]) -> Sequence[int]:
-    """Where to cut: through the hippocampus if a patch holds it, and else through the middle of the first patch."""
+def _focus(box: Box, patches: Sequence[Patch]) -> tuple[Patch, Sequence[int]]:
+    """A patch to pick out and a voxel to cut through: the hippocampus if any holds it, else the first one's middle."""
     voxel = _hippocampus(box).tolist()
-    if any(all(s.start <= i < s.stop for i, s in zip(voxel, patch.slices, strict=True)) for patch in patches):
-        return voxel
-    return [(span.start + span.stop) // 2 for span in patches[0].slices]
+    for patch in patches:
+        if all(patch.corner[axis] <= index < patch.slices[axis].stop for axis, index in enumerate(voxel)):
+            return patch, voxel
+    return patches[0], [(span.start + span.stop) // 2 for span in patches[0].slices]
 
 
-def _outline(axes: Axes, view: View, patches: Sequence[Patch]) -> None:
-    cut = [patch for patch in patches if view.index in range(*patch.slices[view.axis].indices(view.shape[view.axis]))]
-    near = dict.fromkeys(tuple(view.outline(patch, 0.4)) for patch in cut)
-    far = [corners for corners in dict.fromkeys(tuple(view.outline(p, 0.4)) for p in patches) if corners not in near]
+def _outline(axes: Axes, view: View, patches: Sequence[Patch], picked: Patch) -> None:
+    cut = [patch for patch in patches if patch.corner[view.axis] <= view.index < patch.slices[view.axis].stop]
+    near = dict.fromkeys(tuple(view.outline(patch)) for patch in cut)
+    far = [corners for corners in dict.fromkeys(tuple(view.outline(patch)) for patch in patches) if corners not in near]
     axes.add_collection(PolyCollection(far, facecolors="none", edgecolors=MUTED, linewidths=0.5, linestyles=":"))
-    colours = [COLOURS[number % 5] for number in range(len(near))]
-    fills = [(colour, 0.1) for colour in colours]
-    axes.add_collection(PolyCollection(list(near), facecolors=fills, edgecolors=colours, linewidths=0.8))
+    axes.add_collection(PolyCollection(list(near), facecolors=[(BLUE, 0.09)], edgecolors=BLUE, linewidths=0.5))
+    axes.add_collection(PolyCollection([view.outline(picked)], facecolors="none", edgecolors=ORANGE, linewidths=1.4))
 
 
 def _save(figure: Figure, dataset: Dataset, path: Path) -> None:

@@ -110,7 +110,7 @@ class Comparison:
         rows = [Row(cells)]
         if published:
             record |= {"published_F": published.F, "published_p": published.p}
-            rows.append(Row(["published", "", f"{published.F:.3f}", "", published.p, "", ""], "published"))
+            rows.append(Row(["published", "", f"{published.F:.3f}", "", published.p, "", ""], published=True))
         note = (
             "On accuracy. It treats the repeats as independent, which overlapping splits are not, so it holds for "
             "these subjects only and is not the verdict."
@@ -193,13 +193,13 @@ class Comparison:
         for record in frame.to_dict("records"):
             own = [wording.mean_and_sd(record[f"{metric}_mean"], record[f"{metric}_sd"]) for metric in metrics]
             cells = [record["arm"], record["description"], *[str(record["repeats"])] * counted, *own]
-            rows.append(Row(cells, "winner" if record["arm"] == best else ""))
+            rows.append(Row(cells, bold=(0, 2 + counted) if record["arm"] == best else ()))
             published = [
                 wording.mean_and_sd(record.get(f"published_{metric}_mean"), record.get(f"published_{metric}_sd"))
                 for metric in metrics
             ]
             if set(published) != {NOTHING}:
-                rows.append(Row(["published", "", *[""] * counted, *published], "published"))
+                rows.append(Row(["published", "", *[""] * counted, *published], published=True))
         return ["Arm", "Patches", *["Repeats"] * counted, *metrics.values()], rows
 
     def _repeats(self, frame: pd.DataFrame) -> str:

@@ -10,14 +10,19 @@ import numpy as np
 from adpatch.report import figures, wording
 from adpatch.report.canvas import styled
 from adpatch.report.comparison import Comparison
-from adpatch.report.document import Document, Figure, Section, Table
+from adpatch.report.demographics import cohort_table, head_count
+from adpatch.report.document import Document, Figure, Section, Table, marked
 from adpatch.report.methods import citations, methods_paragraphs
-from adpatch.report.summary import Summary, marked
-from adpatch.report.tables import choices_table, class_names, class_sizes, cohort_table, cost_table
+from adpatch.report.summary import Summary
+from adpatch.report.tables import choices_table, cost_table, layouts_table
 from adpatch.suite.tables import CohortTable
 
 RECORDS = ("scores", "second-cohort-scores", "patches", "resources")  # CSV files whose names no table may take
 LONGEST_STEM = 150  # bytes
+OPEN_CHOICES = (
+    "The paper leaves choices open, such as where the box lies, which patches are dropped and the strength of the L2 "
+    "penalty. For those, its protocol is taken to be this software's defaults. The corrected t-test is an addition."
+)
 
 
 def file_stems(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]:
@@ -51,8 +56,7 @@ def compose(summary: Summary, maps: Mapping[str, np.ndarray]) -> Document:
     for figure, stem in zip(drawings, file_stems(figure.name for figure in drawings), strict=True):
         final[id(figure)] = replace(figure, name=stem)
 
-    cohort = findings.results.dataset.cohort
-    people = " + ".join(f"{n} {name}" for n, name in zip(class_sizes(cohort), class_names(cohort), strict=True))
+    people = " + ".join(head_count(findings.results.dataset.cohort))
     facts = [people, wording.count(len(findings.arms), "arm"), wording.count(suite.repeats, "repeat")]
     return Document(
         title=suite.title or suite.name,
@@ -77,15 +81,14 @@ def _sections(summary: Summary, maps: Mapping[str, np.ndarray]) -> Iterator[Sect
     if findings.suite.best_of:
         choices = choices_table(findings)
         yield Section(choices.title, blocks=[choices])
-    yield Section("Patches", blocks=list(figures.brain_figures(findings, maps)))
-    yield Section("Sizes", blocks=list(figures.trend_figures(findings)))
+    if findings.layouts:
+        yield Section("Patches", blocks=[*figures.brain_figures(findings, maps), layouts_table(findings)])
+    yield Section("Patch size and training size", blocks=list(figures.trend_figures(findings)))
     cost = cost_table(findings)
     yield Section("Training", blocks=[*figures.training_figures(findings, cost.frame), *[cost] * bool(cost.rows)])
     yield _data(summary)
     yield Section("Methods", methods_paragraphs(findings, summary.censor), citations(findings))
-    items = summary.departures.items
-    choices_made = "Where the paper leaves a choice open, its protocol here means this software's default."
-    yield Section("Departures from the paper", [choices_made if items else f"None. {choices_made}"], items)
+    yield Section("Departures from the paper", [OPEN_CHOICES], summary.departures.items or ["none"])
 
 
 def _details(comparison: Comparison) -> Iterator[Table | Figure]:

@@ -8,16 +8,17 @@ from typing import Any
 from adpatch.contracts import Training
 from adpatch.registry import KINDS, Registry
 from adpatch.report import wording
-from adpatch.report.findings import is_synthetic
+from adpatch.report.demographics import class_names, class_sizes, is_synthetic
 from adpatch.report.privacy import Censor
-from adpatch.report.tables import class_names, class_sizes
 from adpatch.results import Results
+from adpatch.suite.cohort_settings import CohortSettings
+from adpatch.suite.layering import BUILT_IN
 from adpatch.suite.load import load_suite
+from adpatch.suite.methods import resolve_methods
 from adpatch.suite.model import Arm, Suite
 
 COUNTS = (187, 229)
 COUNT_TOLERANCE = 0.1
-FIELD_STRENGTH = 1.5
 PROTOCOL = {"box", "repeats", "split", "downsample", "precision"}
 STAGES = ("training", "fusion_training")
 
@@ -60,19 +61,18 @@ class Departures:
 
 
 def departures(results: Results, censor: Censor) -> Departures:
-    suite, (paper, papers_methods) = results.suite, _paper()
+    suite, paper = results.suite, _paper()
     protocol = list(_differences(suite.model_dump(include=PROTOCOL), paper.model_dump(include=PROTOCOL)))
     cap = suite.max_epochs
     if cap is not None and cap < max(arm.training.epochs for arm in paper.arms.values()):
         protocol.append(f"every stage stops after at most {wording.count(cap, 'epoch')}")
 
-    theirs = {name: _arm_settings(arm, cap) | papers_methods[name] for name, arm in paper.arms.items()}
+    theirs = {name: _arm_settings(arm, cap, censor) for name, arm in paper.arms.items()}
     changed: dict[str, list[str]] = {}
     own: dict[str, list[str]] = {}
     papers_arms, added = set(), list(suite.best_of)
     for name, arm in suite.arms.items():
-        methods = {kind: {"name": getattr(arm, kind).name, **getattr(arm, kind).options} for kind in KINDS}
-        ours = _arm_settings(arm, cap) | censor.option(methods)
+        ours = _arm_settings(arm, cap, censor)
         if twin := next((other for other, settings in theirs.items() if not any(_differences(ours, settings))), None):
             papers_arms.add(twin)
         elif name in theirs:
@@ -103,22 +103,12 @@ def departures(results: Results, censor: Censor) -> Departures:
 
 
 @cache
-def _paper() -> tuple[Suite, dict[str, dict[str, Any]]]:
-    """The paper's suite, and each arm's methods with all their options."""
-    paper, registry = load_suite("paper", data="synthetic"), Registry()
-    methods: dict[str, dict[str, Any]] = {name: {} for name in paper.arms}
-    for name, arm in paper.arms.items():
-        for kind in KINDS:
-            choice = getattr(arm, kind)
-            methods[name][kind] = {
-                "name": choice.name,
-                **registry.create(kind, choice.name, choice.options).model_dump(),
-            }
-    return paper, methods
+def _paper() -> Suite:
+    return resolve_methods(load_suite(BUILT_IN / "paper.yaml", data="synthetic"), Registry())
 
 
 def _data(results: Results) -> Iterator[str]:
-    dataset, cohort, papers = results.dataset, results.dataset.cohort, Suite.model_fields["cohort"].default
+    dataset, cohort, papers = results.dataset, results.dataset.cohort, CohortSettings()
     if is_synthetic(dataset):
         yield "the cohort is synthetic"
         return
@@ -131,18 +121,22 @@ def _data(results: Results) -> Iterator[str]:
     sizes = class_sizes(cohort)
     if any(abs(ours - theirs) > COUNT_TOLERANCE * theirs for ours, theirs in zip(sizes, COUNTS, strict=True)):
         yield "{} + {} subjects is not within 10% of its {} + {}".format(*sizes, *COUNTS)
-    if "field_strength" in cohort.subjects and ((cohort.subjects.field_strength - FIELD_STRENGTH).abs() > 0.1).any():
-        yield f"not all scans are at {FIELD_STRENGTH} T"
+    chosen = results.suite.cohort
+    if cohort.source == "adni" and (chosen.adni != papers.adni or chosen.visit not in (None, "baseline")):
+        yield "the scans are not limited to ADNI-1 at baseline and 1.5 T"
     if dataset.smoothing_fwhm_mm is None:
         yield "the maps were smoothed by an unknown amount"
     elif abs(dataset.smoothing_fwhm_mm - results.suite.box.smooth_fwhm_mm) > 0.01:
         yield f"the maps are smoothed by {dataset.smoothing_fwhm_mm:g} mm"
 
 
-def _arm_settings(arm: Arm, cap: int | None) -> dict[str, Any]:
-    stages = {stage: _capped(getattr(arm, stage), cap) for stage in STAGES}
-    tuning = "tuned" if arm.per_repeat else "fixed"
-    return arm.model_dump(include={"train_fraction", "shuffle_labels"}) | stages | {"per_repeat": tuning}
+def _arm_settings(arm: Arm, cap: int | None, censor: Censor) -> dict[str, Any]:
+    return {
+        **{kind: censor.method(getattr(arm, kind)) for kind in KINDS},
+        **{stage: _capped(getattr(arm, stage), cap) for stage in STAGES},
+        **arm.model_dump(include={"train_fraction", "shuffle_labels"}),
+        "per_repeat": "tuned" if arm.per_repeat else "fixed",
+    }
 
 
 def _capped(training: Training, cap: int | None) -> dict[str, Any]:

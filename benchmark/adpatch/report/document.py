@@ -1,6 +1,6 @@
 """A report as plain text and numbers. Nothing here is markup: each format escapes all that it prints."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -11,7 +11,8 @@ NOTHING = "–"
 @dataclass(frozen=True)
 class Row:
     cells: list[str]
-    style: str = ""  # `published` for another's figures, `winner` for an arm significantly better than all others
+    published: bool = False  # another's figures, beneath this run's
+    bold: tuple[int, ...] = ()  # only the name and the tested score of an arm significantly better than all others
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Table:
     text_columns: int = 1  # the columns after these hold numbers
     folded: bool = False  # a detail, closed when the page opens
     key: str = ""  # in the suite's `tables`, where it is one of them
+
+
+def marked(table: Table) -> Table:
+    """Says SYNTHETIC in each form, since a table is often copied without its report."""
+    return replace(table, note=f"{SYNTHETIC} data. {table.note}", frame=table.frame.assign(data=SYNTHETIC))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Drawing
 
+from adpatch.contracts import Patch
 from adpatch.report import brain, charts
 from adpatch.report.canvas import encode
 from adpatch.report.comparison import Comparison, pair_frame
@@ -48,20 +49,21 @@ def comparison_figures(comparison: Comparison) -> Iterator[Figure]:
 
 def brain_figures(findings: Findings, maps: Mapping[str, np.ndarray]) -> Iterator[Figure]:
     dataset, box = findings.results.dataset, findings.suite.box
-    if findings.layouts:
-        caption = (
-            "On the cohort's mean map, at MNI millimetres; L is the left hemisphere. Dotted patches lie off the slice. "
-            "Coverage is the share of the box's grey matter in any patch."
-        )
-        if findings.moving:
-            caption += f" The patches of {listed(findings.moving)} differ between repeats, and the first is drawn."
-        drawing = brain.patches_figure(dataset, box, findings.layouts)
-        yield _figure(findings, "patches", "Each arm's patches", caption, drawing)
-    if maps:
+    caption = (
+        "On the cohort's mean map, at MNI millimetres; L is the left hemisphere. One patch is picked out in orange, "
+        "and dotted ones lie off the slice. Percentages are of the grey matter in the box."
+    )
+    if findings.moving:
+        caption += f" The patches of {listed(findings.moving)} differ between repeats, and the first is drawn."
+    drawing = brain.patches_figure(dataset, box, findings.layouts)
+    yield _figure(findings, "patches", "Each arm's patches", caption, drawing)
+
+    whole = [Patch(corner=(0, 0, 0), size=box.shape)]  # says nothing about where
+    if maps := {arm: accuracy for arm, accuracy in maps.items() if findings.layouts[arm] != whole}:
         caption = (
             f"The accuracy of each patch's own network on the {findings.test_set}, averaged over repeats and over the "
             "patches that hold a voxel. Grey lies in no patch. These are test scores, so patches chosen from them "
-            "need new subjects to be tested on. The folder maps holds the same as NIfTI."
+            "need new subjects to be tested on. NIfTI files of these are in maps/."
         )
         drawing = brain.accuracy_figure(dataset, box, maps)
         yield _figure(findings, "patch-accuracy", "Each patch's own accuracy", caption, drawing)
@@ -76,15 +78,18 @@ def trend_figures(findings: Findings) -> Iterator[Figure]:
         arm, sizes = suite.arms[name], {patch.size for patch in findings.layouts.get(name, [])}
         if len(sizes) == 1:
             family = arm.sampler.name + repr(arm.model_dump(exclude={"title", "sampler", "sweep"}))
-            by_size.setdefault(family, {})[name] = suite.box.voxel_mm * float(np.cbrt(np.prod(*sizes)))
+            by_size.setdefault(family, {})[name] = float(np.cbrt(np.prod(sizes.pop())))
         family = repr(arm.model_dump(exclude={"title", "train_fraction", "sweep"}))
         subjects = (counts.train_positive + counts.train_negative)[counts.arm == name].mean()
         by_training.setdefault(family, {})[name] = subjects
 
     if series := _series(findings, by_size):
-        caption = "Mean ± SD over repeats. Coverage and the number of patches change along with their size."
+        caption = (
+            "Mean ± SD over repeats. Coverage and the number of patches change along with their size. "
+            "A patch that is no cube stands at the edge of a cube of its volume."
+        )
         named = {f"{arms[0]} to {arms[-1]}": points for arms, points in series}
-        drawing = charts.trend_figure(named, "Edge of a cube of the patch's volume (mm)")
+        drawing = charts.trend_figure(named, "Patch edge (voxels)")
         yield _figure(findings, "patch-size", "Accuracy against patch size", caption, drawing)
     if series := _series(findings, by_training):
         caption = "Mean ± SD over repeats. A line is named for its arm with the most subjects."

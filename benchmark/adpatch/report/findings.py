@@ -6,17 +6,13 @@ import pandas as pd
 
 from adpatch.contracts import Patch
 from adpatch.report import wording
+from adpatch.report.demographics import is_synthetic
 from adpatch.report.geometry import PLACE, patch_at
 from adpatch.results import Results
 from adpatch.scores import METRICS, score
 from adpatch.statistics import holdout_ratios
-from adpatch.volumes.model import Dataset
 
 RUN = ["arm", "repeat"]
-
-
-def is_synthetic(dataset: Dataset | None) -> bool:
-    return dataset is not None and dataset.cohort.source == "synthetic"
 
 
 def matched(predictions: pd.DataFrame) -> pd.DataFrame:
@@ -53,7 +49,7 @@ class Findings:
         keys = [*RUN, "patch"]
         scores = score(matched(self.results.patch_predictions), keys).set_index(keys)[["acc", "auc"]]
         patches = self.results.patches
-        own = scores.reindex(pd.MultiIndex.from_frame(patches[keys])).to_numpy(float)
+        own = scores.reindex(pd.MultiIndex.from_frame(patches[keys])).to_numpy(float).round(6)
         return self.ordered(patches.assign(acc=own[:, 0], auc=own[:, 1]).sort_values("patch"))
 
     @cached_property

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ValidationError
 
 from adpatch.errors import InputError
 from adpatch.hashing import digest
+from adpatch.report.demographics import class_sizes
 from adpatch.report.folder import MANIFEST
 from adpatch.report.privacy import Censor
-from adpatch.report.tables import class_sizes
 from adpatch.results import Results
 from adpatch.volumes.model import Dataset
 

@@ -11,7 +11,9 @@ from tabulate import tabulate
 from adpatch.report.document import Document, Table
 
 # Only what could be read as markup, so that the file stays readable as it is.
-MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|&(?=#?\w+;)|<(?! )|(?<![^\W_])_|_(?![^\W_])|^[-+>=]|(?<=\d)[.)](?= )")
+MARKDOWN_SPECIAL = re.compile(
+    r"[\\`*\[\]|~$#]|&(?=#?\w+;)|<(?! )|(?<![^\W_])_|_(?![^\W_])|^>|^[-+](?![^ -])|(?<=\d)[.)](?= )"
+)
 LATEX_SPECIAL = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: "{" + character + "}" for character in "[]*"},  # these would be options of the row's `\\`
@@ -52,13 +54,20 @@ def latex_text(text: str) -> str:
     return "{}".join(piece.translate(str.maketrans(LATEX_SPECIAL)) for piece in pieces)
 
 
-def styled_rows(table: Table, text: Callable[[str], str], styles: dict[str, str]) -> list[list[str]]:
-    return [[styles.get(row.style, "%s") % text(cell) if cell else "" for cell in row.cells] for row in table.rows]
+def styled_rows(table: Table, text: Callable[[str], str], published: str, bold: str) -> list[list[str]]:
+    """`published` and `bold` wrap a cell, which stands at their `%s`."""
+    return [
+        [
+            (bold if column in row.bold else published if row.published and cell else "%s") % text(cell)
+            for column, cell in enumerate(row.cells)
+        ]
+        for row in table.rows
+    ]
 
 
-def grid(table: Table, form: str, text: Callable[[str], str], styles: dict[str, str]) -> str:
+def grid(table: Table, form: str, text: Callable[[str], str], published: str, bold: str) -> str:
     """The table in one of tabulate's forms."""
-    rows = styled_rows(table, text, styles)
+    rows = styled_rows(table, text, published, bold)
     align = ["left" if column < table.text_columns else "right" for column in range(len(table.header))]
     header = [text(cell) for cell in table.header]
     return tabulate(rows, header, form, disable_numparse=True, colalign=align if rows else None)
@@ -73,7 +82,7 @@ def to_html(document: Document) -> str:
 
 
 def to_latex(table: Table) -> str:
-    rows = styled_rows(table, latex_text, {"published": r"\textit{%s}", "winner": r"\textbf{%s}"})
+    rows = styled_rows(table, latex_text, r"\textit{%s}", r"\textbf{%s}")
     title = re.sub(r"^Table \d+[.:] +", "", table.title)  # LaTeX numbers its own tables
     caption = f"{title.removesuffix('.')}. {table.note}"
     return _templates(html=False).get_template("table.tex.j2").render(table=table, rows=rows, caption=caption)
@@ -94,6 +103,6 @@ def _templates(*, html: bool) -> Environment:
         "md": markdown_text,
         "tex": latex_text,
         "base64": lambda content: base64.b64encode(content).decode(),
-        "pipes": lambda table: grid(table, "pipe", markdown_text, {"published": "*%s*", "winner": "**%s**"}),
+        "pipes": lambda table: grid(table, "pipe", markdown_text, "*%s*", "**%s**"),
     }
     return environment

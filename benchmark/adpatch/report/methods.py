@@ -4,14 +4,21 @@ from collections.abc import Iterable, Mapping
 
 from adpatch.contracts import Training
 from adpatch.report import wording
-from adpatch.report.findings import Findings, is_synthetic
+from adpatch.report.demographics import class_names, class_sizes, head_count, is_synthetic
+from adpatch.report.findings import Findings
 from adpatch.report.privacy import Censor
-from adpatch.report.tables import class_names, class_sizes
 from adpatch.scores import THRESHOLD
 from adpatch.suite.model import MethodChoice
 
 SOURCES = {"adni": "ADNI", "oasis1": "OASIS-1", "oasis2": "OASIS-2", "bids": "a BIDS data set"}
-PIPELINES = {"cat12": "CAT12", "spm": "SPM", "clinica": "Clinica", "fsl-vbm": "FSL-VBM", "fmriprep": "fMRIPrep"}
+PIPELINES = {
+    "cat12": "CAT12",
+    "spm": "SPM",
+    "clinica": "Clinica",
+    "fsl-vbm": "FSL-VBM",
+    "fmriprep": "fMRIPrep",
+    "ants": "ANTs",
+}
 LONGEST_OPTION = 80
 
 
@@ -34,32 +41,20 @@ def citations(findings: Findings) -> list[str]:
 
 def _data(findings: Findings) -> str:
     dataset, suite, box = findings.results.dataset, findings.suite, findings.suite.box
-    cohort = dataset.cohort
-    people = wording.listed(f"{n} {name}" for n, name in zip(class_sizes(cohort), class_names(cohort), strict=True))
+    cohort, fwhm = dataset.cohort, dataset.smoothing_fwhm_mm
+    people = f"{wording.listed(head_count(cohort))} subjects"
     if is_synthetic(dataset):
-        origin = (
-            f"were synthesised for {people} subjects (effect {suite.synthetic.effect:g}, seed {suite.synthetic.seed})"
-        )
+        origin = f"were synthesised for {people} (effect {suite.synthetic.effect:g}, seed {suite.synthetic.seed})"
     else:
         source = f" of {SOURCES[cohort.source]}" if cohort.source in SOURCES else ""
-        maker = (
-            ""
-            if cohort.pipeline == "unknown"
-            else f", and were made by {PIPELINES.get(cohort.pipeline, cohort.pipeline)}"
-        )
-        origin = f"came from {people} subjects{source}, one scan each{maker}"
-    fwhm = dataset.smoothing_fwhm_mm
-    smoothing = (
-        "had been smoothed by an unknown amount"
-        if fwhm is None
-        else f"were smoothed to {fwhm:g} mm FWHM"
-        if fwhm
-        else "were not smoothed"
-    )
+        maker = f", and were made by {PIPELINES[cohort.pipeline]}" if cohort.pipeline in PIPELINES else ""
+        origin = f"came from {people}{source}, one scan each{maker}"
+    smoothing = f"smoothed to {fwhm:g} mm FWHM" if fwhm else "smoothed by an unknown amount"
     averaged = f" Each patch was block-averaged by a factor of {suite.downsample}." * (suite.downsample > 1)
     return (
-        f"Grey-matter maps {origin}. They {smoothing}, and were cropped to {wording.size(box.shape)} voxels of "
-        f"{box.voxel_mm:g} mm, the first at MNI {wording.setting(box.first_voxel_mm)} mm.{averaged}"
+        f"Grey-matter maps {origin}. They were {'left unsmoothed' if fwhm == 0 else smoothing} and cropped to "
+        f"{wording.size(box.shape)} voxels of {box.voxel_mm:g} mm, the first at MNI "
+        f"{wording.setting(box.first_voxel_mm)} mm.{averaged}"
     )
 
 
@@ -68,15 +63,15 @@ def _splits(findings: Findings) -> str:
     sizes = splits.groupby(["part", "repeat"]).size()
     train, validation, test = (wording.span(sizes[part]) for part in ("train", "validation", "test"))
     text = (
-        f"Subjects were split at random {wording.count(splits['repeat'].nunique(), 'time')} (seed {suite.seed}), by person "
-        f"and stratified by class, into {train} for training, {validation} for validation and {test} for testing. "
+        f"In each of {wording.count(suite.repeats, 'repeat')} (seed {suite.seed}) subjects were split at random, "
+        f"stratified by class, into {train} for training, {validation} for validation and {test} for testing. "
         "All arms had the same splits."
     )
     if suite.split.match:
         left = f", which left {wording.span(findings.scores.n)}" if len(findings.scores) else ""
         text += (
-            " Each test subject of the smaller class was matched with the most similar unused one of the other, by mean "
-            f"absolute voxel difference{left}."
+            " Each test subject of the smaller class was matched with the most similar unused one of the other, by "
+            f"mean absolute voxel difference{left}."
         )
     if second := findings.results.test_dataset:
         text += " A second cohort of {} + {} subjects was scored, and never trained on.".format(
@@ -86,7 +81,10 @@ def _splits(findings: Findings) -> str:
 
 
 def _arms(findings: Findings, censor: Censor) -> str:
-    arms, fits, cap = findings.suite.arms, findings.results.fits, findings.suite.max_epochs
+    arms, fits = findings.suite.arms, findings.results.fits
+
+    def methods(kind: str) -> str:
+        return _by_arm({name: method(getattr(arm, kind)) for name, arm in arms.items()})
 
     def method(choice: MethodChoice) -> str:
         values = {key: wording.setting(value) for key, value in censor.option(choice.options).items()}
@@ -99,14 +97,14 @@ def _arms(findings: Findings, censor: Censor) -> str:
         stopping = "no early stopping" if stage.patience is None else f"patience {stage.patience}"
         return (
             f"learning rate {stage.learning_rate:g}, batch size {stage.batch_size}, at most "
-            f"{wording.count(min(stage.epochs, cap or stage.epochs), 'epoch')}, {stopping} and "
+            f"{wording.count(stage.epochs, 'epoch')}, {stopping} and "
             f"{'balanced' if stage.class_weights else 'no'} class weights"
         )
 
     sentences = [
-        f"The sampler was {_by_arm({name: method(arm.sampler) for name, arm in arms.items()})}.",
-        f"A separate network was fitted on each patch: {_by_arm({name: method(arm.network) for name, arm in arms.items()})}.",
-        f"The fusion was {_by_arm({name: method(arm.fusion) for name, arm in arms.items()})}.",
+        f"The sampler was {methods('sampler')}.",
+        f"A separate network was fitted on each patch: {methods('network')}.",
+        f"The fusion was {methods('fusion')}.",
     ]
     for stage, setting in (("network", "training"), ("fusion", "fusion_training")):
         # An SVM or a vote has no epochs, and ignores these settings.

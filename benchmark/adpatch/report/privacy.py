@@ -1,11 +1,11 @@
 """Keeps participants and machine paths out of what is published."""
 
 import re
-from pathlib import PurePath
 from typing import Any
 
 from adpatch.results import Results
 from adpatch.suite.cohort_settings import CohortSettings
+from adpatch.suite.model import MethodChoice
 
 SMALLEST_GROUP = 5  # the mean and SD of two people give both away
 WITHHELD = "(withheld)"
@@ -13,7 +13,7 @@ PLAIN_WORDS = re.compile(r"[\w +:-]*")  # no slash, tilde or suffix, so no path
 PATH = re.compile(r"(?<![\w/:)])(?:~|\.{1,2})?/[^\s/'\"]+/[^\s'\",;]*")
 SHORTEST_ID = 4  # shorter ones cannot be told from counts
 PUBLIC_DATA = (None, "synthetic", "oasis")
-PUBLIC_COHORT_SETTINGS = ("positive", "negative", "missing")
+PUBLIC_COHORT_SETTINGS = ("positive", "negative", "missing", "smoothed_fwhm_mm", "adni")
 # An allow-list, so that a new setting is private until someone decides otherwise.
 PUBLIC_SETTINGS = {
     *("name", "title", "notes", "synthetic", "box", "seed", "repeats", "split", "downsample", "training"),
@@ -37,12 +37,14 @@ class Censor:
         """A method's option as JSON, less any text that could be a path or an ID."""
         if isinstance(value, dict):
             return {self.option(str(key)): self.option(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, list | tuple):
             return [self.option(item) for item in value]
-        if value is None or isinstance(value, int | float):
+        if not isinstance(value, str):
             return value
-        plain = not isinstance(value, PurePath) and PLAIN_WORDS.fullmatch(str(value))
-        return str(value) if plain and not self.ids.search(str(value)) else WITHHELD
+        return value if PLAIN_WORDS.fullmatch(value) and not self.ids.search(value) else WITHHELD
+
+    def method(self, choice: MethodChoice) -> dict[str, Any]:
+        return {"name": choice.name, **self.option(choice.options)}
 
     def settings(self) -> dict[str, Any]:
         """The resolved suite, as JSON."""
@@ -57,11 +59,15 @@ class Censor:
                 name: value if name in PUBLIC_COHORT_SETTINGS or value == defaults[name] else WITHHELD
                 for name, value in chosen.items()
             }
+            settings[key] |= {name: self.option(chosen[name]) for name in ("visit", "oasis")}
         for name, arm in suite.arms.items():
             recorded = settings["arms"][name]
             for kind in ("sampler", "network", "fusion"):
-                method = getattr(arm, kind)
-                recorded[kind] = {"name": method.name, **self.option(method.options)}
-            recorded["per_repeat"] = self.option(recorded["per_repeat"])
+                recorded[kind] = self.method(getattr(arm, kind))
+            # A repeat's own settings override only the keys that they give.
+            recorded["per_repeat"] = {
+                repeat: tuned.model_dump(exclude_unset=True) | {"network": self.option(tuned.network)}
+                for repeat, tuned in arm.per_repeat.items()
+            }
             del recorded["sweep"]  # expanded already
         return settings

@@ -4,20 +4,16 @@ from dataclasses import replace
 
 from adpatch.report import wording
 from adpatch.report.comparison import Comparison
+from adpatch.report.demographics import cohort_table
 from adpatch.report.departures import departures
 from adpatch.report.document import SYNTHETIC, Table, Verdict
 from adpatch.report.findings import Findings
 from adpatch.report.privacy import Censor
-from adpatch.report.tables import architecture_table, cohort_table, literature_table
+from adpatch.report.tables import architecture_table, literature_table
 from adpatch.results import Results
 from adpatch.suite.tables import ArchitectureTable, CohortTable, ComparisonTable, LiteratureTable
 
 SYNTHETIC_NOTICE = f"{SYNTHETIC} data: made-up subjects, whose scores say nothing about Alzheimer's disease."
-
-
-def marked(table: Table) -> Table:
-    """Says SYNTHETIC in each form, since a table is often copied without its report."""
-    return replace(table, note=f"{SYNTHETIC} data. {table.note}", frame=table.frame.assign(data=SYNTHETIC))
 
 
 class Summary:

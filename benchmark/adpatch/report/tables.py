@@ -1,61 +1,14 @@
-"""The tables that compare no arms."""
+"""The tables that test nothing: a network's layers, other studies, choices, layouts and cost."""
 
 import pandas as pd
 
-from adpatch.cohort.model import Cohort
 from adpatch.report import wording
+from adpatch.report.demographics import class_names, class_sizes
 from adpatch.report.document import NOTHING, Row, Table
 from adpatch.report.findings import Findings
-from adpatch.report.privacy import SMALLEST_GROUP
+from adpatch.report.geometry import coverage, mean_distance
 from adpatch.results import Layer
-from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.suite.tables import ArchitectureTable, CohortTable, LiteratureTable, Study
-
-CHARACTERISTICS = {"subjects": "Subjects", "age": "Age", "sex": "Sex (M/F)", "education": "Education", "mmse": "MMSE"}
-WITHHELD = "withheld"
-
-
-def class_names(cohort: Cohort) -> tuple[str, str]:
-    """The positive class, then the negative."""
-    subjects = cohort.subjects
-    positive, negative = (" or ".join(sorted(set(subjects.diagnosis[subjects.label == label]))) for label in (1, 0))
-    return positive, negative
-
-
-def class_sizes(cohort: Cohort) -> tuple[int, int]:
-    positive = int(cohort.subjects.label.sum())
-    return positive, len(cohort.subjects) - positive
-
-
-def cohort_table(cohort: Cohort, name: str, spec: CohortTable, key: str = "") -> Table:
-    classes = [cohort.subjects[cohort.subjects.label == label] for label in (1, 0)]
-    published: dict[str, tuple[str, str]] = {str(row): cells for row, cells in spec.published.items()}
-    header, columns = ["Characteristic", *class_names(cohort)], ["characteristic", "positive", "negative"]
-    if published:
-        papers = (*CohortSettings().positive, *CohortSettings().negative)
-        header += [f"Published {word}" for word in (papers if class_names(cohort) == papers else columns[1:])]
-        columns += ["published_positive", "published_negative"]
-    rows = []
-    for row, title in CHARACTERISTICS.items():
-        cells = [_characteristic(subjects, row) for subjects in classes]
-        if row in published or set(cells) != {NOTHING}:
-            rows.append([title, *cells, *(published.get(row, (NOTHING, NOTHING)) if published else ())])
-    note = "Counts, or mean ± SD."
-    if any(WITHHELD in row for row in rows):
-        note += f" A figure for fewer than {SMALLEST_GROUP} people is withheld."
-    frame = pd.DataFrame(rows, columns=columns)
-    return Table(name, spec.title or "The cohort", header, [Row(row) for row in rows], frame, note, key=key)
-
-
-def _characteristic(subjects: pd.DataFrame, column: str) -> str:
-    if column == "subjects":
-        return str(len(subjects))
-    known = subjects[column].dropna() if column in subjects else pd.Series()
-    if len(known) < SMALLEST_GROUP:
-        return WITHHELD if len(known) else NOTHING
-    if column == "sex":
-        return f"{(known == 'M').sum()}/{(known == 'F').sum()}"
-    return wording.mean_and_sd(known.mean(), known.std(), ".2f") + f" (n = {len(known)})" * (len(known) < len(subjects))
+from adpatch.suite.tables import ArchitectureTable, LiteratureTable, Study
 
 
 def architecture_table(findings: Findings, key: str, spec: ArchitectureTable) -> Table:
@@ -118,6 +71,22 @@ def choices_table(findings: Findings) -> Table:
     rows = [Row([arm, candidate, str(times)]) for arm, candidate, times in records]
     frame = pd.DataFrame(records, columns=["arm", "candidate", "times_chosen"])
     return Table("choices", "What was chosen", ["Arm", "Candidate", "Times chosen"], rows, frame, note, 2)
+
+
+def layouts_table(findings: Findings) -> Table:
+    mean, voxel_mm = findings.results.dataset.mean, findings.suite.box.voxel_mm
+    records = [
+        (arm, findings.patch_size(arm), len(patches), 100 * coverage(mean, patches), mean_distance(patches, voxel_mm))
+        for arm, patches in findings.layouts.items()
+    ]
+    frame = pd.DataFrame(records, columns=["arm", "patch_size", "patches", "coverage", "distance_mm"])
+    rows = [Row([arm, size, str(n), wording.number(share), f"{mm:.2f}"]) for arm, size, n, share, mm in records]
+    header = ["Arm", "Patch size", "Patches", "Coverage (%)", "Mean distance (mm)"]
+    note = (
+        "In each arm's first repeat. Coverage is of the grey matter in the box, and the distance is between two "
+        "voxels of one patch."
+    )
+    return Table("layouts", "Coverage per arm", header, rows, frame, note, 2, folded=True)
 
 
 def cost_table(findings: Findings) -> Table:

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from adpatch.report.document import Table
-from adpatch.report.findings import is_synthetic
+from adpatch.report.demographics import cohort_table, is_synthetic
+from adpatch.report.document import Table, marked
 from adpatch.report.markup import grid, one_line
-from adpatch.report.summary import Summary, marked
-from adpatch.report.tables import cohort_table
 from adpatch.results import Results
 from adpatch.suite.model import Suite
 from adpatch.suite.tables import CohortTable
@@ -20,6 +18,8 @@ WIDTH = 110
 
 def format_report(results: Results, tables: Mapping[str, pd.DataFrame]) -> str:
     """The tables that `write_report` returned, then the verdicts, which so stay on the screen."""
+    from adpatch.report.summary import Summary  # slow to import, and `check` has no use for it
+
     summary = Summary(results)
     parts = [_table(summary.table(key), summary.findings.synthetic) for key in tables]
     parts.append(_list("Read with care", summary.cautions()))
@@ -37,9 +37,7 @@ def format_cohort(dataset: Dataset, suite: Suite) -> str:
 
 def _table(table: Table, synthetic: bool) -> str:
     table = marked(table) if synthetic else table
-    return "\n".join(
-        [_wrapped(table.title), grid(table, "simple", one_line, {"published": "(%s)"}), _wrapped(table.note)]
-    )
+    return "\n".join([_wrapped(table.title), grid(table, "simple", one_line, "(%s)", "%s"), _wrapped(table.note)])
 
 
 def _list(title: str, items: Iterable[str]) -> str:

@@ -31,8 +31,9 @@ def check_destination(out: Path, dataset: Dataset, *, force: bool, suite: Suite 
     """Raises now what `write_report` would raise after the training. Given the suite, it foresees more."""
     with _writing(out):
         nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
-        with tempfile.TemporaryFile(dir=nearest) as probe:
-            probe.write(b"probe")
+        for place in [nearest, *filter(Path.is_dir, (out / "figures", out / "maps"))]:
+            with tempfile.TemporaryFile(dir=place) as probe:
+                probe.write(b"probe")
         if nearest != out:
             return
         with folder.holding(out):
@@ -79,7 +80,7 @@ def _refuse_loss(
             losses.append(f"lacks {wording.listed(lost)}")
         if suite.repeats < earlier.suite.repeats:
             losses.append(f"has {suite.repeats} of its {earlier.suite.repeats} repeats")
-        if earlier.test_cohort and not (suite.test_data or (results and results.test_dataset)):
+        if earlier.test_cohort and not suite.test_data:
             losses.append("lacks its second cohort")
     if results:
         if not results.missing.empty:

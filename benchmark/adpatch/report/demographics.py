@@ -1,0 +1,65 @@
+"""What may be said of a cohort. `check` needs only this, and so does not wait for the statistics to import."""
+
+import pandas as pd
+
+from adpatch.cohort.model import Cohort
+from adpatch.report import wording
+from adpatch.report.document import NOTHING, Row, Table
+from adpatch.report.privacy import SMALLEST_GROUP, WITHHELD
+from adpatch.suite.cohort_settings import CohortSettings
+from adpatch.suite.tables import CohortTable
+from adpatch.volumes.model import Dataset
+
+CHARACTERISTICS = {"subjects": "Subjects", "age": "Age", "sex": "Sex (M/F)", "education": "Education", "mmse": "MMSE"}
+
+
+def is_synthetic(dataset: Dataset | None) -> bool:
+    return dataset is not None and dataset.cohort.source == "synthetic"
+
+
+def class_names(cohort: Cohort) -> tuple[str, str]:
+    """The positive class, then the negative."""
+    subjects = cohort.subjects
+    positive, negative = (" or ".join(sorted(set(subjects.diagnosis[subjects.label == label]))) for label in (1, 0))
+    return positive, negative
+
+
+def class_sizes(cohort: Cohort) -> tuple[int, int]:
+    positive = int(cohort.subjects.label.sum())
+    return positive, len(cohort.subjects) - positive
+
+
+def head_count(cohort: Cohort) -> list[str]:
+    """Such as 187 AD and 229 CN."""
+    return [f"{n} {name}" for n, name in zip(class_sizes(cohort), class_names(cohort), strict=True)]
+
+
+def cohort_table(cohort: Cohort, name: str, spec: CohortTable, key: str = "") -> Table:
+    classes = [cohort.subjects[cohort.subjects.label == label] for label in (1, 0)]
+    published: dict[str, tuple[str, str]] = {str(row): cells for row, cells in spec.published.items()}
+    header, columns = ["Characteristic", *class_names(cohort)], ["characteristic", "positive", "negative"]
+    if published:
+        papers = (*CohortSettings().positive, *CohortSettings().negative)
+        header += [f"Published {word}" for word in (papers if class_names(cohort) == papers else columns[1:])]
+        columns += ["published_positive", "published_negative"]
+    rows = []
+    for row, title in CHARACTERISTICS.items():
+        cells = [_characteristic(subjects, row) for subjects in classes]
+        if row in published or set(cells) != {NOTHING}:
+            rows.append([title, *cells, *(published.get(row, (NOTHING, NOTHING)) if published else ())])
+    note = "Counts, or mean ± SD."
+    if any(WITHHELD in row for row in rows):
+        note += f" A figure for fewer than {SMALLEST_GROUP} people is withheld."
+    frame = pd.DataFrame(rows, columns=columns)
+    return Table(name, spec.title or "The cohort", header, [Row(row) for row in rows], frame, note, key=key)
+
+
+def _characteristic(subjects: pd.DataFrame, column: str) -> str:
+    if column == "subjects":
+        return str(len(subjects))
+    known = subjects[column].dropna() if column in subjects else pd.Series()
+    if len(known) < SMALLEST_GROUP:
+        return WITHHELD if len(known) else NOTHING
+    if column == "sex":
+        return f"{(known == 'M').sum()}/{(known == 'F').sum()}"
+    return wording.mean_and_sd(known.mean(), known.std(), ".2f") + f" (n = {len(known)})" * (len(known) < len(subjects))

@@ -1,0 +1,190 @@
+"""A report is replaced whole or not at all, and only when nothing is lost."""
+
+import errno
+import json
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from adpatch.errors import InputError
+from adpatch.report import folder
+from adpatch.report.write import check_destination, write_report
+from made_up_results import contents, made_up_dataset, made_up_results, small_suite
+
+OLD = {"manifest.json": b"old", "report.md": b"old", "gone.csv": b"old", "figures/a.svg": b"old"}
+NEW = {"manifest.json": b"new", "report.md": b"new", "maps/added.nii.gz": b"new", "figures/a.svg": b"new"}
+THEIRS = {"notes.txt": b"mine", "figures/mine.svg": b"mine"}
+CHANGES = {"os.rename", "os.symlink", "os.remove", "os.rmdir", "os.mkdir", "shutil.copyfile"}
+
+
+def fill(place, files):
+    for name, content in files.items():
+        (place / name).parent.mkdir(parents=True, exist_ok=True)
+        (place / name).write_bytes(content)
+    return place
+
+
+def publish(out, files, ours):
+    with folder.holding(out) as new:
+        fill(new, files)
+        folder.swap(out, ours)
+
+
+def is_tidy(out):
+    return not (out / folder.SWAP).exists() and not any(path.is_symlink() for path in out.rglob("*"))
+
+
+def test_only_the_reports_own_files_change_and_the_folder_is_never_renamed(tmp_path):
+    inode = fill(tmp_path, OLD | THEIRS).stat().st_ino
+    publish(tmp_path, NEW, OLD)
+    assert contents(tmp_path) == NEW | THEIRS
+    assert is_tidy(tmp_path)
+    assert tmp_path.stat().st_ino == inode  # as a mount point needs
+
+
+def fails_at(step, out, kill):
+    """Publishes in a child process whose `step`-th change to the file system kills it, or finds the disk full."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] != 0
+    changes = count()
+
+    def fail(event, _):
+        if event in CHANGES and next(changes) == step:
+            if kill:
+                os._exit(1)
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    try:
+        sys.addaudithook(fail)
+        publish(out, NEW, OLD)
+        os._exit(next(changes) > step)
+    finally:
+        os._exit(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kill", [True, False], ids=["killed", "disk full"])
+def test_a_failure_at_any_step_leaves_one_whole_report(tmp_path, kill):
+    seen = []
+    for step in count():
+        out = fill(tmp_path / str(step), OLD | THEIRS)
+        if not fails_at(step, out, kill):
+            break
+        seen.append(contents(out))
+        assert seen[-1] in (OLD | THEIRS, NEW | THEIRS)
+        with folder.holding(out):
+            pass
+        assert contents(out) == seen[-1]
+        assert is_tidy(out)
+    assert (seen[0], seen[-1]) == (OLD | THEIRS, NEW | THEIRS)
+
+
+def test_runs_at_once_take_turns(tmp_path):
+    def run(number):
+        with folder.holding(tmp_path) as new:
+            ours = list(contents(tmp_path))
+            fill(new, dict.fromkeys([*OLD, f"{number}.csv"], str(number).encode()))
+            folder.swap(tmp_path, ours)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, range(8)))
+    assert len(contents(tmp_path)) == len(OLD) + 1
+    assert len(set(contents(tmp_path).values())) == 1
+
+
+def test_a_file_system_without_links_gets_the_report_too(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    publish(fill(tmp_path, OLD | THEIRS), NEW, OLD)
+    assert contents(tmp_path) == NEW | THEIRS
+
+
+def test_no_listed_name_and_no_link_leads_out_of_the_folder(tmp_path):
+    outside = fill(tmp_path / "outside", {"a.svg": b"mine"})
+    out = fill(tmp_path / "out", {"report.md": b"old"})
+    (out / "figures").symlink_to(outside)
+    ours = ["report.md", "../outside/a.svg", str(outside / "a.svg"), "figures/a.svg"]
+    with pytest.raises(InputError, match="figures: no report wrote this"):
+        publish(out, NEW, ours)
+    publish(out, {"report.md": b"new"}, ours)
+    assert contents(outside) == {"a.svg": b"mine"}
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    place = tmp_path_factory.mktemp("written")
+    results = made_up_results(small_suite(place))
+    write_report(results, place / "out")
+    return results, place / "out"
+
+
+@pytest.fixture
+def out(written, tmp_path):
+    return shutil.copytree(written[1], tmp_path / "out")
+
+
+def test_the_same_results_give_the_same_files(written, out):
+    check_destination(out, written[0].dataset, force=False, suite=written[0].suite)
+    write_report(written[0], out)
+    assert contents(out) == contents(written[1])
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "fingerprint", "missing", "message"),
+    [
+        ("", [], "other", [], "a complete report on another cohort"),
+        ("", [], "one", [("a", 0)], "is incomplete"),
+        ("", ["repeats=3"], "one", [], "has 3 of its 4 repeats"),
+        ("arms: {a: {sampler: whole}}", [], "one", [], "lacks b"),
+    ],
+)
+def test_a_complete_report_is_not_replaced_by_less(written, out, text, settings, fingerprint, missing, message):
+    suite = small_suite(out.parent, text, *settings)
+    results = made_up_results(suite, made_up_dataset(suite.box, fingerprint=fingerprint), missing=missing)
+    with pytest.raises(InputError, match=f"{message}.*--force"):
+        write_report(results, out)
+    if not missing:
+        with pytest.raises(InputError, match=message):
+            check_destination(out, results.dataset, force=False, suite=suite)
+    check_destination(out, results.dataset, force=True, suite=suite)
+    assert contents(out) == contents(written[1])
+
+
+def test_force_replaces_a_report_and_a_partial_one_needs_none(written, out):
+    (out / "notes.txt").write_text("mine")
+    nothing = made_up_results(written[0].suite, missing=[(arm, repeat) for arm in "ab" for repeat in range(4)])
+    write_report(nothing, out, force=True)
+    assert sorted(contents(out)) == sorted([*json.loads((out / "manifest.json").read_text())["files"], "notes.txt"])
+    assert not list(out.glob("maps/*"))
+    check_destination(out, replace(nothing.dataset, fingerprint="other"), force=False)
+
+
+@pytest.mark.parametrize("name", ["report.md", "scores.csv", "comparison.csv", "manifest.json", "figures"])
+def test_somebody_elses_file_is_refused_before_training_even_with_force(written, tmp_path, name):
+    fill(tmp_path, {name: b"mine"})
+    with pytest.raises(InputError, match=f"{name}: .*give another --out"):
+        check_destination(tmp_path, written[0].dataset, force=True, suite=written[0].suite)
+    assert contents(tmp_path) == {name: b"mine"}
+
+
+def test_a_later_releases_report_is_left_alone(written, out):
+    (out / "manifest.json").write_text(json.dumps(json.loads((out / "manifest.json").read_text()) | {"format": 2}))
+    with pytest.raises(InputError, match="a later release"):
+        write_report(written[0], out, force=True)
+
+
+def test_a_place_that_cannot_be_written_is_refused_and_a_new_one_is_not_made_early(written, tmp_path):
+    fill(tmp_path, {"file": b""})
+    for out in (tmp_path / "file", tmp_path / "file/out"):
+        with pytest.raises(InputError, match="cannot write the report"):
+            check_destination(out, written[0].dataset, force=False)
+    check_destination(tmp_path / "new/out", written[0].dataset, force=False)
+    assert not (tmp_path / "new").exists()
