@@ -1,0 +1,36 @@
+"""One scan to prepare."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from xxhash import xxh3_128
+
+
+class ScanError(Exception):
+    """This scan gives no map. The others go on."""
+
+
+class NotT1Error(ScanError):
+    """It is some other kind of scan, which is no failure unless it was asked for."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    files: tuple[Path, ...]  # an image, or the DICOM files of one folder
+    dicom: bool
+    origin: str  # where the user has it
+    folder: Path  # of its map, relative to the destination
+    stem: str
+    asked_for: bool = False  # by a table or on the command line, and not merely found
+
+    def contents(self) -> str:
+        return hash_files(*self.files)
+
+
+def hash_files(*paths: Path) -> str:
+    state = xxh3_128()
+    for path in paths:
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                state.update(chunk)
+    return state.hexdigest()
