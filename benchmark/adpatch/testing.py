@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -55,11 +55,14 @@ def check(method: Method) -> list[str]:
 
 def check_sampler(sampler: Sampler) -> list[str]:
     """Samples from two training sets in the paper's box."""
-    unused = sampler.model_copy(deep=True)
-    _sample(sampler, examples.training_set(0))
-    train = examples.training_set(1)
-    patches = _sample(sampler, train)
-    _require(_sample(unused, train) == patches, f"the same subjects and seed gave other patches; {USE_RNG}")
+    unused, train = sampler.model_copy(deep=True), examples.training_set(1)
+    _, learns = _sample(sampler, examples.training_set(0))
+    patches, learns_again = _sample(sampler, train)
+    _require(
+        learns_again or not learns,
+        "it read the volumes of one repeat and not of the next; what it keeps may come from that one's test subjects",
+    )
+    _require(_sample(unused, train)[0] == patches, f"the same subjects and seed gave other patches; {USE_RNG}")
     return ["patches inside the box", "same seed, same answer", "inputs unchanged"]
 
 
@@ -88,8 +91,16 @@ def check_fusion(fusion: Fusion, sizes: Sequence[Sequence[int]] = SIZES) -> list
     return [f"trains on {len(accepted)} of {len(sizes)} sets of patches", *ONCE_FITTED]
 
 
-def _sample(sampler: Sampler, train: TrainingSet) -> list[Patch]:
-    return _call(lambda: sample(sampler, train, np.random.default_rng(0)), train)
+def _sample(sampler: Sampler, train: TrainingSet) -> tuple[list[Patch], bool]:
+    """The patches, and whether any volume was read for them."""
+    reads = []
+
+    def read(row: int) -> np.ndarray:
+        reads.append(row)
+        return train.volumes[row]
+
+    watched = replace(train, volumes=VolumeStack(read, len(train.volumes), train.shape))
+    return _call(lambda: sample(sampler, watched, np.random.default_rng(0)), watched), bool(reads)
 
 
 def _check_fits(method: Any, make: Callable[[int, np.random.Generator], Any], where: str, *, learn: bool) -> None:

@@ -39,9 +39,9 @@ class Plugin:
         return f"{self.name} {self.version}".strip()
 
 
-def from_entry_point(entry: EntryPoint) -> Plugin:
-    assert entry.dist is not None
-    plugin = Plugin(entry.dist.name, entry.dist.version)
+def from_entry_point(entry: EntryPoint, name: str = "") -> Plugin:
+    """`name` is that of a plugin that is not installed."""
+    plugin = Plugin(entry.dist.name, entry.dist.version) if entry.dist else Plugin(name)
     with _recording_failure(plugin, entry.value):
         plugin.module = entry.module
         _collect(plugin, entry.load(), entry.value)
@@ -77,7 +77,7 @@ def explain(error: BaseException, fallback: str) -> str:
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     own = [frame for frame in frames if not frame.filename.startswith(libraries)]
     place = f"{own[-1].filename}:{own[-1].lineno}" if own else fallback
-    return f"{place}: {type(error).__name__}: {error}"
+    return f"{place}: {type(error).__name__}: {error}".removeprefix(": ")
 
 
 @contextmanager

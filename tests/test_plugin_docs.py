@@ -1,0 +1,92 @@
+"""Runs the examples of docs/plugins.md and CONTRIBUTING.md, with rehearsals cut down further."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from adpatch.cli import main
+from adpatch.registry import KINDS, Registry
+from adpatch.suite.load import load_suite
+from adpatch.suite.methods import resolve_methods
+
+ROOT = Path(__file__).parents[1]
+SMALL = ["--jobs=1", "--set=repeats=2", "--set=synthetic={positive: 15, negative: 15}"]
+
+
+def unpack(page, folder):
+    """Writes each example that starts with its file's name, and returns the page's commands."""
+    commands = []
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        text = textwrap.dedent(block)
+        if language == "sh":
+            commands += [shlex.split(line, comments=True) for line in text.splitlines()]
+        else:
+            (folder / re.match(r"# (\S+)\n", text)[1]).write_text(text)
+    return commands
+
+
+def run(arguments, folder, path):
+    environment = os.environ | {"PYTHONPATH": str(path)}
+    done = subprocess.run(
+        [sys.executable, "-m", *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_plugin_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for program, *arguments in unpack("docs/plugins.md", tmp_path):
+        if program == "pytest":
+            assert "2 passed" in run(["pytest", *arguments, "hotspot/tests"], tmp_path, "hotspot/src")
+        elif program == "uv":
+            # All that installing does. benchmark/measure/first_plugin.py installs for real, and trains.
+            info = tmp_path / "hotspot/src/adpatch_hotspot-0.1.0.dist-info"
+            info.mkdir()
+            (info / "METADATA").write_text("Name: adpatch-hotspot\nVersion: 0.1.0\n")
+            (info / "entry_points.txt").write_text("[adpatch]\nhotspot = adpatch_hotspot\n")
+            monkeypatch.syspath_prepend(info.parent)
+        elif arguments == ["hotspot/suite.yaml"]:
+            assert resolve_methods(load_suite(*arguments), Registry()).arms["hotspot"].sampler.options == {"size": 48}
+        else:
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main(arguments if arguments[0] == "plugins" else [*arguments, *SMALL])
+
+    # A report's patches replay as they were.
+    Path("again.yaml").write_text(
+        "arms:\n  midline:\n    network: svm\n    fusion: none\n"
+        "    sampler: {name: file, path: reports/study-rehearsal/patches.csv, arm: midline}\n"
+    )
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["again.yaml", *SMALL])
+    for table in ("patches.csv", "scores.csv"):
+        first, again = (pd.read_csv(f"reports/{name}-rehearsal/{table}") for name in ("study", "again"))
+        assert len(again) == 2
+        pd.testing.assert_frame_equal(first[first.arm == "midline"].reset_index(drop=True), again)
+
+
+def test_the_contributors_guide(tmp_path):
+    package = shutil.copytree(ROOT / "plugins/adpatch_plugins", tmp_path / "plugins/adpatch_plugins")
+    (command,) = (words for words in unpack("CONTRIBUTING.md", tmp_path) if words[0] != "uvx")  # nox runs this test
+    hooks = (package / "__init__.py").read_text().replace('"grid":', '"hemispheres": Hemispheres, "grid":')
+    (package / "__init__.py").write_text(f"{hooks}\nfrom adpatch_plugins.samplers.hemispheres import Hemispheres\n")
+    assert "ok   sampler hemispheres" in run(["adpatch", *command[1:]], tmp_path, package.parent)
+
+
+def test_every_shipped_method_is_in_the_beyond_suite_and_the_docs():
+    registry = Registry()
+    arms = resolve_methods(load_suite(ROOT / "suites/beyond.yaml"), registry).arms.values()
+    (ours,) = (plugin for plugin in registry.installed if plugin.name == "adpatch-bench")
+    rows = re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/methods.md").read_text(), re.MULTILINE)
+    assert sorted(rows) == sorted(name for kind in KINDS for name in ours.methods[kind])
+    assert {getattr(arm, kind).name for arm in arms for kind in KINDS} == set(rows)
+    assert any(arm.shuffle_labels for arm in arms)
