@@ -68,6 +68,8 @@ def test_saved_patches_are_replayed_by_arm_and_repeat(table):
         ("x,y,z\n1,2,3\n0,200,0\n1,,3\n", {"coordinates": "mm", "size": 8}, r"(?s):3: \(0, 200, 0\) mm.*:4: .*blank"),
         ("x,y,z\n-1,2,3\n", {"coordinates": "corners", "size": 8}, ":2: the corner must be whole voxels"),
         ("x,y,z,size\n1,2,3,92\n", {"coordinates": "mm"}, ":2: the size must be whole voxels"),
+        (SAVED.replace("a,1,0", "A,1,0"), {"arm": "a", "repeat": 1}, "this arm and repeat lack patch 0"),
+        ("name,x,y,z\np,1,2,3\nTotal,1,2,3\n", {"coordinates": "mm", "size": 8}, ":3: looks like a summary"),
         ("x,y\n1,2\n", {}, "it lacks z"),
         ("1,2,3\n4,5,6\n", {}, "needs a header"),
         ("x,y,z\n", {}, "has no rows"),

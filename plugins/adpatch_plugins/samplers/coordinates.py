@@ -12,15 +12,17 @@ from adpatch_plugins.samplers.layout import Triple, around, by, is_inside, requi
 XYZ = ("x", "y", "z")
 SIZES = ("size_x", "size_y", "size_z")
 CENTRES = ("centre_x_mm", "centre_y_mm", "centre_z_mm")
+SUMMARIES = ("total", "totals", "sum", "mean", "average")
 MOST_SHOWN = 10
 
 
 def read_patches(
     path: Path, train: adpatch.TrainingSet, size: Triple | None, coordinates: str | None, arm: str | None
 ) -> list[adpatch.Patch]:
-    table = adpatch.read_table(path, optional=("arm", "repeat", "size", *XYZ, *SIZES, *CENTRES))
+    table = adpatch.read_table(path, optional=("arm", "repeat", "patch", "size", *XYZ, *SIZES, *CENTRES))
     table = _of_repeat(_of_arm(table, arm), train.repeat)
     require_few(len(table.rows), "path")
+    _require_only_and_all_patches(table)
     centres, xyz = _columns(table, CENTRES), _columns(table, XYZ)
     if centres is None and xyz is None:
         raise adpatch.InputError(f"{path}: needs a header with the columns x, y and z, or {', '.join(CENTRES)}")
@@ -77,15 +79,29 @@ def _columns(table: Any, names: tuple[str, ...]) -> np.ndarray | None:
     return np.column_stack([table.numbers(name) for name in names])
 
 
+def _require_only_and_all_patches(table: Any) -> None:
+    for line, cells in table.rows.drop(columns="arm", errors="ignore").iterrows():
+        if any(cell.casefold().rstrip(":") in SUMMARIES for cell in cells):
+            raise adpatch.InputError(
+                f"{table.path}:{line}: looks like a summary of the other rows; delete or rename it"
+            )
+    is_from_a_report = {"arm", "repeat", "patch"} <= set(table.rows)
+    if is_from_a_report and (lost := set(range(len(table.rows))) - set(table.numbers("patch"))):
+        raise adpatch.InputError(
+            f"{table.path}:{table.rows.index[0]}: this arm and repeat lack patch {min(lost)}; "
+            "restore its row or, if it is left out on purpose, delete the column patch"
+        )
+
+
 def _of_arm(table: Any, arm: str | None) -> Any:
     if table.rows.empty:
         raise adpatch.InputError(f"{table.path}: has no rows; give one for each patch")
-    if "arm" not in table.rows:
+    if "arm" not in table.rows or not any(table.rows["arm"]):
         if arm:
-            raise adpatch.OptionError("arm", f"{table.path.name} has no column arm; remove this option")
+            raise adpatch.OptionError("arm", f"{table.path.name} names no arm; remove this option")
         return table
     arms = list(table.rows["arm"].unique())
-    if "" in arms and len(arms) > 1:
+    if "" in arms:
         raise adpatch.InputError(f"{table.path}:{(table.rows['arm'] == '').idxmax()}: arm is blank; fill it in")
     if arm not in arms if arm else len(arms) > 1:
         raise adpatch.OptionError("arm", f"choose one of the arms in {table.path.name}: {', '.join(arms)}")
