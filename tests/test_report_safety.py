@@ -107,7 +107,11 @@ def test_text_stays_text_in_spreadsheets_figures_and_the_terminal(awkward):
 
 
 @pytest.mark.parametrize("start", ["", "- ", "# "])
-@given(text=st.lists(st.sampled_from([*"\\`*_[]()<>&;#|~!-+=.:1a \n", "&amp;", "1. ", "<b>", "---"])).map("".join))
+@given(
+    text=st.lists(
+        st.sampled_from([*"\\`*_[]()<>&;#|~!-+=.:1a \n", "&amp;", "1. ", "<b>", "---", "[a](b)", "[a]: b"])
+    ).map("".join)
+)
 def test_markdown_shows_any_text_as_it_is(start, text):
     (*inline,) = (t for t in MarkdownIt("js-default", {"html": True}).parse(start + markdown_text(text)) if t.children)
     parts = [part for token in inline for part in token.children]

@@ -23,6 +23,7 @@ from adpatch.suite.model import Box
 from adpatch.volumes.model import Dataset
 
 HIPPOCAMPUS_MM = (-25, -22, -14)
+SLIVER = 5
 SHADES = 12  # more would only make the files larger
 COLOUR_MAP = "viridis_r"  # the most accurate is the darkest
 
@@ -58,16 +59,20 @@ class View:
 
 
 class Sheet:
-    """Cells of three slices each, all in one set of axes whose unit is a voxel: many axes are slow to draw."""
+    """Cells of up to three slices, all in one set of axes whose unit is a voxel: many axes are slow to draw."""
 
     def __init__(self, dataset: Dataset, box: Box, cells: int, columns: int = 2, footer: float = 0.05) -> None:
-        self.box, self.columns = box, min(columns, cells)
-        self.tissue = _tissue(dataset)
-        x, y, z = box.shape
-        self.gap = 0.02 * (2 * x + y)
-        self.cell_width = 2 * x + y + 5 * self.gap
+        self.box, self.tissue = box, _tissue(dataset)
+        planes = {axis: np.delete(box.shape, axis) for axis in range(3)}
+        # A thin box, seen edge on, shows nothing.
+        self.planes = {axis: sides for axis, sides in planes.items() if sides.max() <= SLIVER * sides.min()} or planes
+        self.columns = 3 if len(self.planes) == 1 else min(columns, cells)
+        self.letters = 84 // self.columns  # that fit in a title
+        width = sum(across for across, _ in self.planes.values())
+        self.gap = 0.02 * width
+        self.cell_width = width + 5 * self.gap
         self.inch = self.columns * self.cell_width / WIDTH
-        self.slice_height = max(y, z)
+        self.slice_height = max(up for _, up in self.planes.values())
         self.cell_height = self.slice_height + 0.65 * self.inch
         height = -(-cells // self.columns) * self.cell_height / self.inch
         total = height + footer + 0.15
@@ -83,10 +88,9 @@ class Sheet:
         self.axes.text(left, top - 0.2 * self.inch, title, weight="bold")
         self.axes.text(left, top - 0.36 * self.inch, subtitle, color=MUTED, size=7.5)
         floor = top - 0.42 * self.inch - self.slice_height
-        for axis, (index, mm) in enumerate(zip(voxel, (self.box.affine @ [*voxel, 1])[:3], strict=True)):
-            height = self.box.shape[1 if axis == 2 else 2]
-            view = View(axis, int(index), left, floor + (self.slice_height - height) / 2, self.box.shape)
-            width, line = self.box.shape[view.across], view.bottom - 0.12 * self.inch
+        for axis, (width, height) in self.planes.items():
+            view = View(axis, voxel[axis], left, floor + (self.slice_height - height) / 2, self.box.shape)
+            mm, line = (self.box.affine @ [*voxel, 1])[axis], view.bottom - 0.12 * self.inch
             place = f"{'xyz'[axis]} = {mm:zg}".replace("-", "−")
             self.axes.text(left + width / 2, line, place, ha="center", color=MUTED, size=6.5, clip_on=False)
             if view.across == 0:
@@ -139,14 +143,13 @@ def patches_figure(dataset: Dataset, box: Box, patches_by_arm: Mapping[str, Sequ
         subtitle = (
             f"{wording.count(len(patches), 'patch', 'patches')} of "
             f"{wording.size(*sizes) if len(sizes) == 1 else f'{len(sizes)} sizes'}; "
-            f"{wording.number(100 * coverage(dataset.mean, patches))}% of grey matter"
+            f"covers {wording.number(100 * coverage(dataset.mean, patches))}%"
         )
-        names = ", ".join(arms)
-        title = (
-            label(names, 40) if len(names) <= 40 or len(arms) == 1 else f"{label(arms[0], 26)} and {len(arms) - 1} more"
-        )
+        title = ", ".join(arms)
+        if len(title) > sheet.letters and len(arms) > 1:
+            title = f"{label(arms[0], sheet.letters - 12)} and {len(arms) - 1} more"
         picked, voxel = _focus(box, patches)
-        for view in sheet.cell(number, title, subtitle, voxel):
+        for view in sheet.cell(number, label(title, sheet.letters), subtitle, voxel):
             sheet.show(view)
             _outline(sheet.axes, view, patches, picked)
     return sheet.figure
@@ -161,7 +164,7 @@ def accuracy_figure(dataset: Dataset, box: Box, maps: Mapping[str, np.ndarray]) 
         if np.isnan(accuracy[*voxel]):
             voxel = np.argwhere(accuracy == np.nanmax(accuracy))
             voxel = voxel[np.linalg.norm(voxel - voxel.mean(axis=0), axis=1).argmin()]
-        for view in sheet.cell(number, label(arm, 40), "{:.1f} to {:.1f}%".format(*ranges[arm]), voxel.tolist()):
+        for view in sheet.cell(number, label(arm, sheet.letters), wording.percent_span(*ranges[arm]), voxel.tolist()):
             sheet.show(view, colormaps[COLOUR_MAP](scale(100 * view.cut(accuracy))))
     height = sheet.figure.get_figheight()
     bar = sheet.figure.add_axes((0.3, 0.42 / height, 0.4, 0.1 / height))

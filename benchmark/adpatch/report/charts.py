@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from adpatch.report.canvas import BLUE, FAINT, INK, MUTED, ORANGE, WIDTH, label, label_width, panels, pen
 
@@ -110,14 +110,15 @@ def learning_figure(curves: Mapping[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def cost_figure(cost: pd.DataFrame, parameters: Sequence[float]) -> Figure:
-    figure, grid = _rows([label(arm, 30) for arm in cost.arm], columns=3)
-    amounts = {"Seconds a repeat": cost.seconds, "Peak memory (MB)": cost.peak_memory_mb, "Parameters": parameters}
+def cost_figure(cost: pd.DataFrame, parameters: pd.Series) -> Figure:
+    amounts = {"Seconds a repeat": cost.seconds, "Peak memory (MB)": cost.peak_memory_mb}
+    if parameters.any():
+        amounts["Parameters (millions)"] = parameters / 1e6
+    figure, grid = _rows([label(arm, 30) for arm in cost.arm], columns=len(amounts))
     for axes, (title, values) in zip(grid, amounts.items(), strict=True):
         axes.barh(range(len(cost)), np.asarray(values, float), 0.65, color=BLUE)
         axes.set(xlabel=title, xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
-    grid[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 
 

@@ -29,7 +29,7 @@ class Comparison:
         self.arms = list(dict.fromkeys(spec.arms))
         self.finished = findings.finished(self.arms)
         self.published: dict[str, Mapping[Any, tuple[float, float]]] = dict(spec.published)
-        self.heading = spec.title or key
+        self.heading = spec.title or key[0].upper() + key[1:]
 
     @cached_property
     def pairs(self) -> list[Difference]:
@@ -200,7 +200,7 @@ class Comparison:
             ]
             if set(published) != {NOTHING}:
                 rows.append(Row(["published", "", *[""] * counted, *published], published=True))
-        return ["Arm", "Patches", *["Repeats"] * counted, *metrics.values()], rows
+        return ["Arm", "Description", *["Repeats"] * counted, *metrics.values()], rows
 
     def _repeats(self, frame: pd.DataFrame) -> str:
         alike = frame.repeats.nunique() == 1

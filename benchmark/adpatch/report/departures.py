@@ -9,6 +9,7 @@ from adpatch.contracts import Training
 from adpatch.registry import KINDS, Registry
 from adpatch.report import wording
 from adpatch.report.demographics import class_names, class_sizes, is_synthetic
+from adpatch.report.findings import STAGES, Findings
 from adpatch.report.privacy import Censor
 from adpatch.results import Results
 from adpatch.suite.cohort_settings import CohortSettings
@@ -20,7 +21,7 @@ from adpatch.suite.model import Arm, Suite
 COUNTS = (187, 229)
 COUNT_TOLERANCE = 0.1
 PROTOCOL = {"box", "repeats", "split", "downsample", "precision"}
-STAGES = ("training", "fusion_training")
+NO_ARMS = "none of the paper's arms was run"
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,16 @@ class Departures:
         return [
             *self.data,
             *(protocol or [f"{len(self.protocol)} settings differ from its protocol"] * bool(self.protocol)),
-            *["none of its arms was run"] * (not self.papers_arms),
+            *[NO_ARMS] * (not self.papers_arms),
             *["the run is incomplete"] * (not self.complete),
         ]
 
     @property
     def items(self) -> list[str]:
-        left_out = [f"not run: {wording.listed(self.left_out)}"] if self.left_out else []
-        return [*self.data, *self.protocol, *self.added, *left_out]
+        items = [*self.data, *self.protocol, *self.added]
+        if not self.papers_arms:
+            return [*items, NO_ARMS]
+        return [*items, f"not run: {wording.listed(self.left_out)}"] if self.left_out else items
 
     @property
     def standing(self) -> str:
@@ -60,8 +63,8 @@ class Departures:
         )
 
 
-def departures(results: Results, censor: Censor) -> Departures:
-    suite, paper = results.suite, _paper()
+def departures(findings: Findings, censor: Censor) -> Departures:
+    results, suite, paper = findings.results, findings.suite, _paper()
     protocol = list(_differences(suite.model_dump(include=PROTOCOL), paper.model_dump(include=PROTOCOL)))
     cap = suite.max_epochs
     if cap is not None and cap < max(arm.training.epochs for arm in paper.arms.values()):
@@ -82,7 +85,8 @@ def departures(results: Results, censor: Censor) -> Departures:
         else:
             added.append(name)
             like = next((other for other in paper.arms.values() if other.sampler.name == arm.sampler.name), None)
-            usual = {stage: _capped(getattr(like, stage) if like else Training(), cap) for stage in STAGES}
+            stages = [stage for stage in STAGES if name in set(findings.by_epochs(stage).arm)]
+            usual = {stage: _capped(getattr(like, stage) if like else Training(), cap) for stage in stages}
             for difference in _differences(ours, usual):
                 own.setdefault(difference, []).append(name)
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Drawing
 
-from adpatch.contracts import Patch
 from adpatch.report import brain, charts
 from adpatch.report.canvas import encode
 from adpatch.report.comparison import Comparison, pair_frame
@@ -51,15 +50,15 @@ def brain_figures(findings: Findings, maps: Mapping[str, np.ndarray]) -> Iterato
     dataset, box = findings.results.dataset, findings.suite.box
     caption = (
         "On the cohort's mean map, at MNI millimetres; L is the left hemisphere. One patch is picked out in orange, "
-        "and dotted ones lie off the slice. Percentages are of the grey matter in the box."
+        "and dotted ones lie off the slice. Coverage is of the grey matter in the box."
     )
     if findings.moving:
         caption += f" The patches of {listed(findings.moving)} differ between repeats, and the first is drawn."
     drawing = brain.patches_figure(dataset, box, findings.layouts)
     yield _figure(findings, "patches", "Each arm's patches", caption, drawing)
 
-    whole = [Patch(corner=(0, 0, 0), size=box.shape)]  # says nothing about where
-    if maps := {arm: accuracy for arm, accuracy in maps.items() if findings.layouts[arm] != whole}:
+    # One network on the whole box says nothing about where.
+    if maps := {arm: accuracy for arm, accuracy in maps.items() if not findings.is_whole(arm)}:
         caption = (
             f"The accuracy of each patch's own network on the {findings.test_set}, averaged over repeats and over the "
             "patches that hold a voxel. Grey lies in no patch. These are test scores, so patches chosen from them "
@@ -75,7 +74,7 @@ def trend_figures(findings: Findings) -> Iterator[Figure]:
     by_size: dict[str, dict[str, float]] = {}
     by_training: dict[str, dict[str, float]] = {}
     for name in findings.finished(list(suite.arms)):
-        arm, sizes = suite.arms[name], {patch.size for patch in findings.layouts.get(name, [])}
+        arm, sizes = suite.arms[name], {patch.size for patch in findings.layouts[name]}
         if len(sizes) == 1:
             family = arm.sampler.name + repr(arm.model_dump(exclude={"title", "sampler", "sweep"}))
             by_size.setdefault(family, {})[name] = float(np.cbrt(np.prod(sizes.pop())))
@@ -117,9 +116,9 @@ def training_figures(findings: Findings, cost: pd.DataFrame) -> Iterator[Figure]
         caption = "The median over an arm's patches and repeats, for as long as half of those fits were still training."
         yield _figure(findings, "learning-curves", "Learning curves", caption, charts.learning_figure(curves))
     if len(cost):
-        networks = [len(findings.layouts.get(arm, [])) for arm in cost.arm]
-        parameters = networks * cost.network_parameters.astype(float) + cost.fusion_parameters.astype(float)
-        caption = "Parameters are the first network's times the number of patches, plus the fusion's."
+        networks = [len(findings.layouts[arm]) for arm in cost.arm]
+        parameters = networks * cost.network_parameters + cost.fusion_parameters
+        caption = "Parameters count neural networks only: the first patch's times the patches, plus the fusion's."
         yield _figure(findings, "cost", "Time, memory and parameters", caption, charts.cost_figure(cost, parameters))
 
 

@@ -11,8 +11,10 @@ from adpatch.report.geometry import PLACE, patch_at
 from adpatch.results import Results
 from adpatch.scores import METRICS, score
 from adpatch.statistics import holdout_ratios
+from adpatch.suite.model import Arm
 
 RUN = ["arm", "repeat"]
+STAGES = {"training": "network", "fusion_training": "fusion"}  # by the setting that trains each
 
 
 def matched(predictions: pd.DataFrame) -> pd.DataFrame:
@@ -83,6 +85,11 @@ class Findings:
         )
         return self.ordered(sums)
 
+    def by_epochs(self, setting: str) -> pd.DataFrame:
+        """The fits that one of `STAGES` applied to. An SVM or a vote has no epochs, and ignores it."""
+        fits = self.results.fits
+        return fits[(fits.stage == STAGES[setting]) & (fits.epochs > 0)]
+
     def ordered(self, frame: pd.DataFrame) -> pd.DataFrame:
         """By arm as in the suite, then by repeat."""
         rank = {arm: place for place, arm in enumerate(self.arms)}
@@ -103,9 +110,19 @@ class Findings:
         sizes = {patch.size for patch in self.layouts.get(arm, [])}
         return "" if not sizes else wording.size(*sizes) if len(sizes) == 1 else f"{len(sizes)} sizes"
 
-    def description(self, arm: str) -> str:
-        if arm in self.suite.best_of:
-            return f"best of {len(self.suite.best_of[arm])} by validation"
-        if arm in self.suite.arms and self.suite.arms[arm].title:
-            return self.suite.arms[arm].title
-        return f"{len(self.layouts[arm])} of {self.patch_size(arm)}" if arm in self.layouts else ""
+    def description(self, name: str) -> str:
+        """An arm's title, or else its patches and whatever is not the default."""
+        if name in self.suite.best_of:
+            return f"best of {len(self.suite.best_of[name])} by validation"
+        arm, patches = self.suite.arms[name], self.layouts[name]
+        parts = ["whole box" if self.is_whole(name) else f"{len(patches)} of {self.patch_size(name)}"]
+        if arm.network.name != Arm.model_fields["network"].default.name:
+            parts.append(arm.network.name)
+        if arm.fusion.name != Arm.model_fields["fusion"].default.name and len(patches) > 1:
+            parts.append(arm.fusion.name)
+        if arm.train_fraction < 1:
+            parts.append(f"{100 * arm.train_fraction:g}% of training set")
+        return arm.title or ", ".join(parts + ["shuffled labels"] * arm.shuffle_labels)
+
+    def is_whole(self, arm: str) -> bool:
+        return self.layouts[arm] == [Patch(corner=(0, 0, 0), size=self.suite.box.shape)]

@@ -12,7 +12,11 @@ from adpatch.report.document import Document, Table
 
 # Only what could be read as markup, so that the file stays readable as it is.
 MARKDOWN_SPECIAL = re.compile(
-    r"[\\`*\[\]|~$#]|&(?=#?\w+;)|<(?! )|(?<![^\W_])_|_(?![^\W_])|^>|^[-+](?![^ -])|(?<=\d)[.)](?= )"
+    r"""[\\`*|~$\#] | &(?=\#?\w+;) | <(?!\ )   # wherever they stand
+    | (?<![^\W_])_ | _(?![^\W_])             # emphasis, unless inside a word
+    | \](?=[(\[:])                           # a link
+    | ^[>\[] | ^[-+](?![^ -]) | (?<=\d)[.)](?=\ |$)  # the start of a block""",
+    re.VERBOSE,
 )
 LATEX_SPECIAL = {
     **{character: "\\" + character for character in "&%$#_{}"},

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from adpatch.contracts import Training
 from adpatch.report import wording
 from adpatch.report.demographics import class_names, class_sizes, head_count, is_synthetic
-from adpatch.report.findings import Findings
+from adpatch.report.findings import STAGES, Findings
 from adpatch.report.privacy import Censor
 from adpatch.scores import THRESHOLD
 from adpatch.suite.model import MethodChoice
@@ -81,7 +81,7 @@ def _splits(findings: Findings) -> str:
 
 
 def _arms(findings: Findings, censor: Censor) -> str:
-    arms, fits = findings.suite.arms, findings.results.fits
+    arms = findings.suite.arms
 
     def methods(kind: str) -> str:
         return _by_arm({name: method(getattr(arm, kind)) for name, arm in arms.items()})
@@ -106,9 +106,8 @@ def _arms(findings: Findings, censor: Censor) -> str:
         f"A separate network was fitted on each patch: {methods('network')}.",
         f"The fusion was {methods('fusion')}.",
     ]
-    for stage, setting in (("network", "training"), ("fusion", "fusion_training")):
-        # An SVM or a vote has no epochs, and ignores these settings.
-        trained = fits[(fits.stage == stage) & (fits.epochs > 0)]
+    for setting, stage in STAGES.items():
+        trained = findings.by_epochs(setting)
         names = set(trained.arm)
         if settings := {name: training(getattr(arm, setting)) for name, arm in arms.items() if name in names}:
             sentences.append(f"{stage.capitalize()}s that train by epochs had {_by_arm(settings)}.")
@@ -121,7 +120,7 @@ def _arms(findings: Findings, censor: Censor) -> str:
     if tuned := [name for name, arm in arms.items() if arm.per_repeat]:
         sentences.append(f"Repeats of {wording.listed(tuned)} override these with the settings in the manifest.")
     sentences += [
-        f"In each repeat, {name} is whichever of {wording.count(len(tried), 'arm')} validated best."
+        f"In each repeat, {name} is whichever of {wording.count(len(tried), 'arm')} had the highest validation AUC."
         for name, tried in findings.suite.best_of.items()
     ]
     return " ".join(sentences)

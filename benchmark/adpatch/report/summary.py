@@ -19,7 +19,7 @@ SYNTHETIC_NOTICE = f"{SYNTHETIC} data: made-up subjects, whose scores say nothin
 class Summary:
     def __init__(self, results: Results) -> None:
         self.findings, self.censor = Findings(results), Censor(results)
-        self.departures = departures(results, self.censor)
+        self.departures = departures(self.findings, self.censor)
         self.comparisons = {
             key: Comparison(self.findings, key, spec)
             for key, spec in self.findings.suite.tables.items()

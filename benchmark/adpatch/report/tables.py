@@ -43,10 +43,10 @@ def _stride(layer: Layer) -> str:
 
 
 def literature_table(findings: Findings, key: str, spec: LiteratureTable) -> Table:
-    cohort, arm = findings.results.dataset.cohort, findings.suite.arms.get(spec.arm)
+    cohort, arm = findings.results.dataset.cohort, findings.suite.arms[spec.arm]
     ours = Study(
         article=f"This run ({spec.arm})",
-        model=arm.network.name if arm else findings.description(spec.arm),
+        model=arm.network.name,
         patch_size=findings.patch_size(spec.arm),
         sample_size=", ".join(f"{name}: {n}" for name, n in zip(class_names(cohort), class_sizes(cohort), strict=True)),
         modality="synthetic" if cohort.source == "synthetic" else "sMRI",
@@ -67,7 +67,7 @@ def choices_table(findings: Findings) -> Table:
         for candidate in candidates
     ]
     tried = [f"{arm} tried {wording.count(len(arms), 'arm')}." for arm, arms in findings.suite.best_of.items()]
-    note = f"{' '.join(tried)} The choice is made in each repeat, on validation subjects alone."
+    note = f"{' '.join(tried)} The choice is made in each repeat, by AUC on its validation subjects."
     rows = [Row([arm, candidate, str(times)]) for arm, candidate, times in records]
     frame = pd.DataFrame(records, columns=["arm", "candidate", "times_chosen"])
     return Table("choices", "What was chosen", ["Arm", "Candidate", "Times chosen"], rows, frame, note, 2)
@@ -93,10 +93,13 @@ def cost_table(findings: Findings) -> Table:
     by_arm, sizes = findings.resources.groupby("arm", sort=False), findings.results.sizes
     frame = by_arm.agg(fits=("fits", "mean"), seconds=("seconds", "mean"), peak_memory_mb=("peak_memory_mb", "max"))
     frame.insert(1, "epochs_per_fit", by_arm.epochs.sum() / by_arm.fits.sum())
-    frame["network_parameters"] = [sizes[arm].network_parameters if arm in sizes else None for arm in frame.index]
-    frame["fusion_parameters"] = [sizes[arm].fusion_parameters if arm in sizes else None for arm in frame.index]
+    frame["network_parameters"] = [sizes[arm].network_parameters for arm in frame.index]
+    frame["fusion_parameters"] = [sizes[arm].fusion_parameters for arm in frame.index]
     formats = ["g", ".1f", ",.1f", ",.0f", ",.0f", ",.0f"]
-    rows = [Row([arm, *map(wording.number, values, formats)]) for arm, *values in frame.itertuples()]
+    rows = [
+        Row([arm, *map(wording.number, [value or None for value in values], formats)])
+        for arm, *values in frame.itertuples()
+    ]
     header = ["Arm", "Fits", "Epochs a fit", "Seconds", "Peak memory (MB)", "Parameters, network", "Parameters, fusion"]
     note = (
         "Fits and seconds are means per repeat, and a fit that arms share counts towards each. Memory is the most that "

@@ -32,7 +32,7 @@ def verdict(about: str, means: Mapping[str, float], pairs: Sequence[Difference],
     leader = max(means, key=lambda arm: means[arm])
     if len(means) == 1:
         return Verdict(about, f"{leader} has a mean {metric} of {means[leader]:.1f}%.", "No other arm has a score.")
-    spread = f"Mean {metric} runs from {min(means.values()):.1f}% to {means[leader]:.1f}%."
+    spread = f"Mean {metric} is {wording.percent_span(min(means.values()), means[leader])}."
     tested = [turned(pair) for pair in pairs if pair.p is not None]
     if not tested:
         cause = "A test needs two repeats or more, and a difference that varies between them."
@@ -59,15 +59,19 @@ def verdict(about: str, means: Mapping[str, float], pairs: Sequence[Difference],
         rest = " The other tested pairs are not distinguishable." * (len(wins) < len(tested))
         return Verdict(about, headline, f"{spread} {' '.join(claims)}{rest}{untested}")
     widest = max(tested, key=lambda pair: pair.mean or 0)
-    who = "The arms that could be tested" if untested else f"The {len(means)} arms"
-    return Verdict(about, f"{who} are not distinguishable in {metric}.", f"{spread} {_gap(widest)}{untested}")
+    arms = {arm for pair in tested for arm in (pair.first, pair.second)}
+    some = any(pair.first not in arms or pair.second not in arms for pair in pairs)
+    headline = f"The {len(arms)} arms{' that could be tested' * some} are not distinguishable in {metric}."
+    detail = f"That does not show that they are equally good. {spread} {_gap(widest)}{untested}"
+    return Verdict(about, headline, detail)
 
 
 def _gap(pair: Difference) -> str:
     assert pair.mean is not None and pair.low is not None and pair.high is not None
     return (
         f"{pair.first} leads {pair.second} by {100 * pair.mean:.1f} points "
-        f"(95% interval {wording.interval(100 * pair.low, 100 * pair.high)}, "
+        f"({'unadjusted ' * (pair.low > 0 and not pair.significant)}95% interval "
+        f"{wording.interval(100 * pair.low, 100 * pair.high)}, "
         f"Holm-adjusted {wording.p_is(wording.p_value(pair.p_holm))}, {wording.count(pair.repeats, 'repeat')})."
     )
 

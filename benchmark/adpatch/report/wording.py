@@ -48,6 +48,10 @@ def span(values: Sequence[int] | pd.Series) -> str:
     return str(low) if low == high else f"{low} to {high}"
 
 
+def percent_span(low: float, high: float) -> str:
+    return " to ".join(dict.fromkeys(f"{end:.1f}" for end in (low, high))) + "%"
+
+
 def listed(words: Iterable[str]) -> str:
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last
