@@ -83,9 +83,9 @@ def test_the_contributors_guide(tmp_path):
 
 
 def test_every_shipped_method_is_in_the_beyond_suite_and_the_docs():
-    registry = Registry()
+    registry = Registry(built_in_only=True)
     arms = resolve_methods(load_suite(ROOT / "suites/beyond.yaml"), registry).arms.values()
-    (ours,) = (plugin for plugin in registry.installed if plugin.name == "adpatch-bench")
+    (ours,) = registry.installed
     rows = re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/methods.md").read_text(), re.MULTILINE)
     assert sorted(rows) == sorted(name for kind in KINDS for name in ours.methods[kind])
     assert {getattr(arm, kind).name for arm in arms for kind in KINDS} == set(rows)

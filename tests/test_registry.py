@@ -195,3 +195,4 @@ def test_a_clash_harms_only_the_name_and_can_be_settled(install):
     assert registry.create("sampler", "roi", {}).size == (64, 64, 64)
     assert registry.create("sampler", "stranger:grid", {}).size == 8
     assert registry.create("sampler", "adpatch-bench:grid", {}).size == (48, 48, 48)
+    assert Registry(built_in_only=True).create("sampler", "grid", {}).size == (48, 48, 48)

@@ -15,8 +15,8 @@ from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.model import Box
 from adpatch.volumes.synthetic import atrophy_map, synthetic_dataset
 
-REGISTRY = Registry()
-(OURS,) = (plugin for plugin in REGISTRY.installed if plugin.name == "adpatch-bench")
+REGISTRY = Registry(built_in_only=True)
+(OURS,) = REGISTRY.installed
 BOX = Box(shape=(23, 29, 23), voxel_mm=6)
 TRAINING = adpatch.Training(learning_rate=1e-3, batch_size=16, epochs=12)
 PARTS = [np.flatnonzero(np.isin(np.arange(200) % 10, digits)) for digits in ((0, 1, 2, 3), (4,), (5, 6, 7, 8, 9))]

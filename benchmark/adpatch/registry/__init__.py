@@ -8,7 +8,7 @@ from typing import Any
 from adpatch.contracts import Method
 from adpatch.errors import InputError, OptionError, did_you_mean
 from adpatch.registry.plugin import KINDS, Plugin, from_entry_point, from_file
-from adpatch.registry.sources import source_digest
+from adpatch.registry.sources import OUR_DISTRIBUTION, source_digest
 
 __all__ = ["KINDS", "Plugin", "Registry"]
 
@@ -16,11 +16,13 @@ __all__ = ["KINDS", "Plugin", "Registry"]
 class Registry:
     """A broken file is an error at once, since the suite asked for it. A broken installed plugin waits to be used."""
 
-    def __init__(self, files: Sequence[Path] = ()) -> None:
+    def __init__(self, files: Sequence[Path] = (), *, built_in_only: bool = False) -> None:
         self.files = [from_file(path) for path in dict.fromkeys(Path(file).resolve() for file in files)]
         if problems := [problem for plugin in self.files for problem in plugin.problems]:
             raise InputError(*problems)
-        self.installed = sorted(map(from_entry_point, entry_points(group="adpatch")), key=lambda plugin: plugin.name)
+        entries = entry_points(group="adpatch")
+        wanted = [each for each in entries if not built_in_only or (each.dist and each.dist.name == OUR_DISTRIBUTION)]
+        self.installed = sorted(map(from_entry_point, wanted), key=lambda plugin: plugin.name)
         self.plugins = [*self.installed, *self.files]
         self._sources: dict[tuple[str, str], str] = {}
 
