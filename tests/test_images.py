@@ -194,6 +194,7 @@ def rotation(degrees):
         (with_forms(AFFINE, AFFINE @ np.diag([-1, 1, 1, 1])), "disagree on left and right"),
         (with_forms(None, None), "both 0"),
         (with_forms(None, np.diag([1, 1, 0, 1])), "singular"),
+        (with_forms(None, np.diag([1, 1, 1e-12, 1])), "singular"),
         (np.zeros(SHAPE, np.float32), "empty"),
         (np.full(SHAPE, np.nan, np.float32), "empty"),
         (changed(noise(0), np.s_[1:], 0), "empty inside the box"),

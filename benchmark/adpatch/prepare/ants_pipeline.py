@@ -30,15 +30,16 @@ Ants = Any  # an ANTsImage
 def grey_matter_map(path: Path) -> tuple[Ants, Ants]:
     """The modulated grey matter, and the whole head warped likewise."""
     t1, grey, white = (_read(template_path(kind)) / 255 for kind in ("t1", "gm", "wm"))
+    t1, grey, white = (_crop(image, t1, margin=7) for image in (t1, grey, white))
     template_mask = ants.iMath(ants.threshold_image(t1, 0.05, 2), "FillHoles")
     head = _align(_read(path), t1, template_mask)
 
     mask = _brain_mask(head, t1, template_mask)
     head = _correct_bias(head, mask)
-    brain = head * mask
+    brain, mask = (_crop(image, mask, margin=4) for image in (head * mask, mask))
     fixed = _coarse(t1, 2)
     affine = _affine(fixed, _coarse(brain, 2))
-    warp = _syn(fixed, brain, affine, (100, 70, 20))
+    warp = _syn(fixed, brain, affine, (100, 50, 10))
     match = _correlation(t1, ants.apply_transforms(t1, brain, warp["fwdtransforms"]), grey + white > 0.5)
     if not match > LEAST_CORRELATION:
         raise RuntimeError(
@@ -72,6 +73,13 @@ def _read(path: Path) -> Ants:
     return to_ants(np.nan_to_num(image.voxels, posinf=0, neginf=0).clip(0), image.affine)
 
 
+def _crop(image: Ants, around: Ants, margin: int) -> Ants:
+    """Time goes by the number of voxels, so the empty ones are left out."""
+    filled = np.argwhere(around.numpy() > 0)
+    low, high = (filled.min(axis=0) - margin).clip(0), np.minimum(filled.max(axis=0) + 1 + margin, image.shape)
+    return ants.crop_indices(image, low.tolist(), high.tolist())
+
+
 def _coarse(image: Ants, mm: float) -> Ants:
     return ants.resample_image(ants.smooth_image(image, mm / 3), (mm,) * 3, interp_type=0)
 
@@ -100,14 +108,14 @@ def _align(scan: Ants, template: Ants, template_mask: Ants) -> Ants:
         fit = _linear(fixed, small, "Rigid", initial_transform=[guess], mask=near, mask_all_stages=True)
         fits.append((_correlation(fixed, fit["warpedmovout"], near), fit["fwdtransforms"]))
 
-    grid = ants.pad_image(template, pad_width=[(0, 0), (0, 0), (16, 0)])  # a large brain reaches below the template
+    grid = ants.pad_image(template, pad_width=[(14, 14), (14, 14), (16, 14)])  # room for a large head
     head = ants.apply_transforms(grid, scan, max(fits)[1])
     return _correct_bias(head, ants.resample_image_to_target(template_mask, grid, "nearestNeighbor"))
 
 
 def _brain_mask(head: Ants, template: Ants, template_mask: Ants) -> Ants:
     """The template's mask, warped to the head and then cut back to what hangs together with the brain."""
-    fixed, small = _coarse(template, 3), _coarse(head, 3)
+    fixed, small = _coarse(template, 4), _coarse(head, 4)
     near = ants.resample_image_to_target(ants.iMath(template_mask, "MD", 3), fixed, "nearestNeighbor")
     affine = _affine(fixed, small, initial_transform=["Identity"], mask=near, mask_all_stages=True)
     prior = _to_scan(template_mask, head, _syn(fixed, small, affine, (50, 20), mask=near)).numpy() > 0.5

@@ -34,8 +34,10 @@ def box_values(box: Box) -> list[object]:
 
 
 def write_array(store: Store, key: str, shape: Shape, volumes: Iterable[np.ndarray]) -> StoredArray:
-    """Plain writes, so that a full disk is an OSError. Nothing is left behind if `volumes` raises."""
+    """The caller holds the key's claim. Plain writes, so that a full disk is an OSError and no SIGBUS."""
     path = store.path(KIND, key, ".npy")
+    for left_by_a_killed_run in path.parent.glob(f".*.{path.name}"):
+        left_by_a_killed_run.unlink(missing_ok=True)
     digests, total = [], np.zeros(shape)
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(_header(0, shape))

@@ -18,7 +18,7 @@ from adpatch.volumes.flags import confounds, mark_outliers
 from adpatch.volumes.model import Dataset
 from adpatch.volumes.survey import Reading, Refusal
 
-NAMED = 3  # files named for each group of a mixture
+SHOWN, NAMED = 10, 3  # groups of a mixture, and files of each
 
 
 def load_dataset(cohort: Cohort, box: Box, settings: CohortSettings, store: Store) -> Dataset:
@@ -113,7 +113,7 @@ def _members(
     return "".join(
         f"\n  {len(rows)} {describe(readings[rows[0]])}: "
         + ", ".join([*subjects["path"][rows[:NAMED]].map(str), *["..."] * (len(rows) > NAMED)])
-        for rows in sorted(groups, key=len, reverse=True)
+        for rows in sorted(groups, key=len, reverse=True)[:SHOWN]
     )
 
 

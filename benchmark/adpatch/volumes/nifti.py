@@ -1,15 +1,17 @@
 """Reads one image, and refuses it where a library would guess."""
 
+import errno
 import gzip
 import io
 import math
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.freesurfer.mghformat import MGHError
 from nibabel.spatialimages import HeaderDataError
@@ -18,7 +20,8 @@ from adpatch.errors import InputError
 
 MOST_VOXELS = 512**3
 MOST_OTHER_BYTES = 2**24  # before the voxels, and after them
-UNREADABLE = (OSError, EOFError, zlib.error, ImageFileError, HeaderDataError, MGHError, ValueError, LookupError)
+UNREADABLE = (OSError, EOFError, zlib.error, ImageFileError, HeaderDataError, MGHError)
+NONSENSE = (ValueError, LookupError, OverflowError, TypeError)  # how nibabel trips over a damaged header
 
 
 class ImageError(InputError):
@@ -50,7 +53,7 @@ def read_image(path: str | Path) -> Image:
         if cause := _header_fault(image):
             raise ImageError(path, cause)
         voxels = _voxels(path, image)
-    except (*UNREADABLE, OverflowError, TypeError) as error:
+    except (*UNREADABLE, *NONSENSE) as error:
         raise ImageError(path, _why_unreadable(error)) from error
     precision = abs(float(image.dataobj.slope)) if image.get_data_dtype().kind in "iu" else 0.0
     description = image.header["descrip"].item().decode("latin-1") if isinstance(image, nib.Nifti1Pair) else ""
@@ -66,11 +69,11 @@ def _header_fault(image: Any) -> str | None:
         return f"its shape is {size}, not that of one 3D volume; give one 3D image a person"
     if math.prod(shape) > MOST_VOXELS:
         return f"its header claims {size} voxels, over the limit of 512 x 512 x 512; check the file, or resample it"
-    if not 0 <= image.dataobj.offset <= MOST_OTHER_BYTES:
+    if not 0 <= cast(ArrayProxy, image.dataobj).offset <= MOST_OTHER_BYTES:
         return "its header is damaged (the offset of its voxels is impossible); copy or make it again"
     if image.get_data_dtype().kind not in "iuf":
         return "its voxels are colours or complex numbers; give an image with one real number a voxel"
-    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-15:
+    if not np.isfinite(image.affine).all() or not np.linalg.cond(image.affine[:3, :3]) < 1e4:
         return "its affine is singular or not finite, so its voxels have no place; export it again"
     return _orientation_fault(image.header) if isinstance(image, nib.Nifti1Pair) else None
 
@@ -95,11 +98,11 @@ def _voxels(path: Path, image: Any) -> np.ndarray:
             raise ImageError(path, "it holds far more data than its header describes; copy or make it again")
     layout = proxy.shape[:3], proxy.dtype, proxy.offset, proxy.slope, proxy.inter
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(nib.arrayproxy.ArrayProxy(io.BytesIO(content), layout, mmap=False), np.float32)
+        return np.asarray(ArrayProxy(io.BytesIO(content), layout, mmap=False), np.float32)
 
 
 def _why_unreadable(error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno:
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # EINVAL: a seek to a damaged offset
         return f"it cannot be read ({error.strerror}); check its permissions and its disk"
     if isinstance(error, EOFError):
         return "it is truncated; copy or make it again"
