@@ -44,7 +44,7 @@ class _Worker:
                 stdout=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 env=os.environ | environment,
-                start_new_session=True,  # Ctrl-C is the parent's to handle
+                process_group=0,  # Ctrl-C is the parent's to handle
             )
 
     def give(self, task: Task) -> None:

@@ -29,6 +29,9 @@ REHEARSAL: dict[str, Any] = {
     "repeats": 3,
     "downsample": 4,
     "max_epochs": 15,
+    # 45 steps at the paper's rate leave every probability at one half.
+    "training": {"learning_rate": 1e-3},
+    "fusion_training": {"learning_rate": 1e-3},
     "synthetic": {"positive": 45, "negative": 55},
 }
 
