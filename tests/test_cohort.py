@@ -289,3 +289,14 @@ def test_aomic_is_labelled_by_sex(scans):
     cohort = load(scans / "aomic", columns={"diagnosis": "sex"}, positive="F", negative="M", missing="exclude")
     assert cohort.subjects.subject.tolist() == [f"sub-{n:04}" for n in range(1, 11)]
     assert (cohort.subjects.label.sum(), len(cohort.exclusions), cohort.pipeline) == (5, 216, "fsl-vbm")
+
+
+def test_labels_and_ids_are_matched_however_they_are_typed(tmp_path):
+    table = "subject,diagnosis\nJos\u00e9,AD.\nb,\uff23\uff2e\nc,1.00E+00\n"
+    make(tmp_path, "Jose\u0301.nii", "b.nii", "c.nii", **{"t.csv": table})
+    assert load(tmp_path, positive=["AD", 1]).subjects.diagnosis.tolist() == ["AD", "CN", "1"]
+
+
+def test_an_id_that_starts_with_r_is_not_a_longitudinal_map(tmp_path):
+    make(tmp_path, "mwp1r01.nii", "mwp101.nii", **{"t.csv": "subject,diagnosis\nr01,AD\n01,CN\n"})
+    assert chosen(load(tmp_path)) == {"01": "mwp101.nii", "r01": "mwp1r01.nii"}

@@ -1,6 +1,7 @@
 """A made-up ADNI download. Every ID is invented."""
 
 import re
+from datetime import date
 
 import pytest
 
@@ -47,13 +48,14 @@ SCANS = [  # image ID, subject, group, visit, day
     (700, "999_S_00011", "CN", "sc", "2006-02-10"),
 ]
 PAPER = {"998_S_0004": 400, "999_S_0001": 104, "999_S_00011": 700, "999_S_0002": 200}
+MONTH_12 = {"999_S_0001": 99, "999_S_0002": 201, "999_S_0003": 301}
 
 
 def collection(scans=SCANS):
     lines = ['"Image Data ID","Subject","Group","Sex","Age","Visit","Modality","Description","Acq Date"']
     for image, subject, group, visit, day in scans:
-        year, month, date = map(int, day.split("-"))
-        lines.append(f"{'I' * (image % 2)}{image},{subject},{group},M,70,{visit},MRI,MPRAGE,{month}/{date}/{year}")
+        acquired = f"{date.fromisoformat(day):%-m/%-d/%Y}"
+        lines.append(f"{'I' * (image % 2)}{image},{subject},{group},M,70,{visit},MRI,MPRAGE,{acquired}")
     return "\n".join(lines)
 
 
@@ -101,7 +103,7 @@ def test_adnimerge_alone_places_scans_by_date(tmp_path):
     table = tmp_path / "ADNIMERGE_01Jan2022.csv"
     assert image_ids(load(table)) == PAPER | {"999_S_0001": 103}
     later = load(table, visit="m12", negative="MCI")
-    assert image_ids(later) == {"999_S_0001": 99, "999_S_0002": 201, "999_S_0003": 301}
+    assert image_ids(later) == MONTH_12
     assert later.subjects.age.tolist() == pytest.approx([76.2, 71.4, 73])
 
 
@@ -189,3 +191,30 @@ def test_a_plain_table_of_adni_maps_is_adni(tmp_path):
     cohort = load(tmp_path / "t.csv")
     assert (cohort.source, cohort.pipeline, image_ids(cohort)["999_S_0001"]) == ("adni", "cat12", 104)
     assert "ADNI" in cohort.credit
+
+
+def redated(style):
+    return re.sub(r"\d{4}-\d\d-\d\d", lambda day: style(date.fromisoformat(day[0])), ADNIMERGE)
+
+
+@pytest.mark.parametrize(
+    "style", [lambda day: f"{day:%d.%m.%Y}", lambda day: f"{day:%d %b %Y}", lambda day: str(day.toordinal() - 693594)]
+)
+def test_dates_as_spreadsheets_save_them_place_the_same_scans(tmp_path, style):
+    download(tmp_path, ADNIMERGE=redated(style))
+    assert image_ids(load(tmp_path, visit="m12", negative="MCI")) == MONTH_12
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (redated(lambda day: f"{day:%d/%m/%Y}"), r":2: examdate: cannot tell what day '01/03/2007' is"),
+        (ADNIMERGE.replace("2006-07-01", "July"), r":4: examdate.*cohort\.columns\.date"),
+        (DXSUM.replace("1.0", "#REF!", 1), ":3: dxcurren: '#REF!' is no code"),
+    ],
+    ids=["ambiguous date", "no date", "no code"],
+)
+def test_a_date_or_code_is_never_guessed(tmp_path, table, message):
+    download(tmp_path, ADNI=table)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path)

@@ -81,7 +81,8 @@ def read_table(path: Path, required: Collection[str] = (), optional: Collection[
     known = {column_key(name) for name in (*required, *optional)}
     header, rows = _open(path, known)
     names = [column_key(name) for name in header.cells]
-    lines, body, problems = [], [], []
+    body: list[list[str]] = []
+    lines, problems = [], []
     for line, cells in rows:
         if line > MAX_ROWS or len(body) * len(names) > MAX_CELLS:
             raise InputError(f"{path}: over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells; keep only what is needed")
@@ -129,9 +130,11 @@ def _escape(cell: Any) -> Any:
     return f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
 
 
-def _clean(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:].strip() if cell.startswith("'") and FORMULA.match(cell) else cell
+def _clean(cells: list[str]) -> list[str]:
+    cells = list(map(str.strip, cells))
+    if "'" not in "".join(cells):  # most rows: ADNIMERGE has two million cells
+        return cells
+    return [cell[1:].strip() if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
 
 
 class _Header(NamedTuple):
@@ -179,7 +182,7 @@ def _open_text(path: Path, content: bytes, known: set[str]) -> tuple[_Header, Ro
     if len(lines) > MAX_ROWS:
         raise InputError(f"{path}: has over {MAX_ROWS:,} rows; keep only what is needed")
     candidates = [
-        _Header(line, [_clean(cell) for cell in cells], delimiter)
+        _Header(line, _clean(cells), delimiter)
         for line, start in enumerate(lines[:HEADER_WITHIN], 1)
         for delimiter in ",\t;|"
         for cells in csv.reader([start[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
@@ -192,7 +195,7 @@ def _open_text(path: Path, content: bytes, known: set[str]) -> tuple[_Header, Ro
         line = found.line
         try:
             for cells in reader:
-                yield line, [_clean(cell) for cell in cells]
+                yield line, _clean(cells)
                 line = found.line + reader.line_num
         except csv.Error as error:
             raise InputError(f"{path}:{line}: cannot be split into cells ({error}); check its quotes") from error
@@ -206,7 +209,7 @@ def _open_workbook(path: Path, content: bytes, known: set[str]) -> tuple[_Header
         sheet.reset_dimensions()  # some programs record them wrongly
         try:
             for line, cells in enumerate(sheet.iter_rows(), 1):
-                yield line, [_shown(cell) for cell in cells]
+                yield line, _clean([_shown(cell) for cell in cells])
         except Exception as error:
             raise InputError(unreadable) from error
 
@@ -235,4 +238,4 @@ def _shown(cell: Any) -> str:
         return ""
     if isinstance(cell.value, int | float) and not isinstance(cell.value, bool) and float(cell.value).is_integer():
         return str(int(cell.value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-    return _clean(str(cell.value))
+    return str(cell.value)

@@ -74,7 +74,7 @@ def group_of(diagnosis: str, person: str, settings: CohortSettings) -> int | Non
 
 
 def plain_label(diagnosis: str, person: str) -> str:
-    return SYNONYMS.get(diagnosis.casefold(), diagnosis) if names.study_of(person) else diagnosis
+    return SYNONYMS.get(names.label_key(diagnosis), diagnosis) if names.study_of(person) else diagnosis
 
 
 def _left_out(scans: list[Scan], used: Scan | None, reasons: dict[Scan, str], rest: str) -> list[tuple[str, str]]:

@@ -27,7 +27,7 @@ OTHER_TISSUE = Kind(
     rank=3,
 )
 KINDS = (
-    Kind("CAT12 longitudinal maps (mwp1r)", r"^(s\d*)?(mw)?mwp1r(?=ADNI|OAS|sub-|\d)", "cat12", 1),
+    Kind("CAT12 longitudinal maps (mwp1r)", r"^(s\d*)?(mw)?mwp1r(?=ADNI|OAS|sub-)", "cat12", 1),
     Kind("CAT12 maps (mwp1)", r"^(s\d*)?mwp1", "cat12"),
     Kind("CAT12 maps modulated for the warp only (m0wp1)", r"^(s\d*)?m0wp1", "cat12", 1),
     Kind("SPM maps (mwc1)", r"^(s\d*)?mwc1", "spm"),
@@ -39,7 +39,7 @@ KINDS = (
     OTHER_TISSUE,
     UNKNOWN,
 )
-PREFIX = re.compile(r"^(s\d*)?(mw)?(m0?)?wr?[pc]\d(r(?=ADNI|OAS|sub-|\d))?")
+PREFIX = re.compile(r"^(s\d*)?(mw)?(m0?)?wr?[pc]\d(r(?=ADNI|OAS|sub-))?")
 ENTITY = re.compile(r"(?<![a-z0-9])(ses|run|acq|rec|res|space|label|desc|fwhm|segm)-[a-z0-9]+")
 
 
@@ -99,7 +99,7 @@ def owners(image: Image, people: Collection[str]) -> set[str]:
     for text in (image.stem, *reversed(image.name.split("/")[:-1])):
         if found := names.study_id(text):
             return {found.casefold()} if found.casefold() in people else set()
-        text = ENTITY.sub("", text.casefold())
+        text = ENTITY.sub("", names.fold(text))
         words = list(re.finditer(r"[^\W_]+", text))
         bids = re.search(r"(?<![a-z0-9])sub-", text)
         starts = [bids.end()] if bids else [word.start() for word in words]

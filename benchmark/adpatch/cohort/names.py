@@ -1,7 +1,10 @@
 """The ways that one person, one visit and one label are spelt."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+
+from adpatch.tabular import number
 
 ADNI = re.compile(r"(\d{3})(?:_S_|-S-|S(?<=ADNI\d{3}S))(\d{4,5})(?!\d)", re.IGNORECASE)
 OASIS = re.compile(r"OAS(?:IS)?([12])_?(\d{4})(?!\d)", re.IGNORECASE)
@@ -32,7 +35,7 @@ def subject_name(cell: str) -> str:
 
 def person_key(subject: str) -> str:
     """The same for all spellings of one person. `0012` and `12` stay two people."""
-    return re.sub(r"^sub[-_]", "", subject_name(subject).casefold())
+    return re.sub(r"^sub[-_]", "", fold(subject_name(subject)))
 
 
 def study_of(person: str) -> str | None:
@@ -49,7 +52,7 @@ def session_in(text: str) -> str:
 
 def visit_key(text: str, person: str) -> str:
     """`ses-M006`, `m06` and `ADNI1/GO Month 6` are all `m6`."""
-    key = re.sub(r"^ses-|^mr(?=\d)|\.0$", "", text.casefold())
+    key = re.sub(r"^ses-|^mr(?=\d)", "", label_key(text))
     if "screening" in key or BASELINE in key:
         return SCREENING if "screening" in key else BASELINE
     key = re.sub(r".*month (\d+).*", r"m\1", key)
@@ -78,6 +81,12 @@ def end_visit(visits: Iterable[str], *, last: bool = False) -> str | None:
 
 
 def label_key(text: str) -> str:
-    """Letter case aside, and `1.0` as `1`: a blank cell turns a column of codes into floats."""
-    key = " ".join(text.casefold().split())
-    return re.sub(r"\.?0*$", "", key.replace(",", ".")) if re.fullmatch(r"-?\d+[.,]\d+", key) else key
+    """Letter case and a full stop aside, and `1.0` as `1`: a blank cell turns a column of codes into floats."""
+    key = " ".join(fold(text).split()).removesuffix(".")
+    value = number(key) if re.search(r"[.,]|e[+-]", key) else None
+    return key if value is None else f"{value:.15g}"
+
+
+def fold(text: str) -> str:
+    """macOS spells an accented letter in a file's name otherwise than a table does."""
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -12,11 +12,15 @@ import pandas as pd
 from adpatch.cohort import formats, names
 from adpatch.errors import InputError, did_you_mean
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.tabular import BLANKS, Table, column_key, number, read_table
+from adpatch.tabular import BLANKS, Table, abridge, column_key, number, read_table
 
 NUMERIC = ("age", "education", "mmse", "tiv")
 SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
 TESLA = re.compile(r"(?:^(?=[\d.,]+$)|strength=|(?<![a-z\d.])(?=[\d.]+ ?t(?:esla)?(?![a-z\d])))(\d[.,]?\d*)", re.I)
+DATE_STYLES = (
+    *("ISO8601", "%m/%d/%Y", "%m/%d/%y", "%d/%m/%Y", "%d/%m/%y", "%d.%m.%Y", "%d.%m.%y"),
+    *("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+)
 ADNI_VISIT = re.compile(r"screening|baseline|(4_)?([mvy]\d+|init)|.*(year|initial).*")
 
 
@@ -111,7 +115,7 @@ def _values(table: Table, form: formats.Format, roles: dict[str, str], settings:
     if problems:
         raise InputError(*problems)
     if "date" in roles:
-        values["date"] = _dates(values["date"])
+        values["date"] = _dates(table, roles["date"], month_first=form is formats.LONI)
     if form is formats.OASIS2:
         visits = values.get("visit", [""] * len(table.rows))
         values["visit"] = [names.session_in(scan) or visit for scan, visit in zip(values["mark"], visits, strict=True)]
@@ -173,23 +177,39 @@ def _image_id(cell: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _dates(cells: list[str]) -> list[date | None]:
-    """ISO or LONI's month/day/year, if the whole column is so. Other dates are not used."""
-    for style in ("ISO8601", "%m/%d/%Y"):
-        days = pd.to_datetime(cells, format=style, errors="coerce", utc=True)
-        if days.isna().sum() == sum(cell in ("", "-1", "-4") for cell in cells):
-            return [None if pd.isna(day) else day for day in days.date]
-    return [None] * len(cells)
+def _dates(table: Table, column: str, *, month_first: bool) -> list[date | None]:
+    """A column must be in one style, and have one reading, unless its source is known to put the month first."""
+    cells = pd.Series(_texts(table, column), table.rows.index)
+    cells = cells[~cells.isin(["", "-1", "-4"])]
+    readings = [pd.to_datetime(cells, format=style, errors="coerce", utc=True) for style in DATE_STYLES]
+    serials = pd.to_numeric(cells.where(cells.str.fullmatch(r"\d{5}(\.\d+)?")))
+    readings.append(pd.to_datetime(serials, unit="D", origin="1899-12-30", utc=True))
+    best = max(readings, key=lambda days: days.count())
+    doubtful = best.isna()
+    for days in readings:
+        if days.notna().all() and not month_first:
+            doubtful |= days != best
+    if doubtful.any():
+        line = doubtful.idxmax()
+        raise InputError(
+            f"{table.path}:{line}: {column}: cannot tell what day {cells[line]!r} is; write the column as 2006-02-01, "
+            "or set `cohort.columns.date: null`"
+        )
+    return [None if pd.isna(day) else day.date() for day in best.reindex(table.rows.index)]
 
 
 def _dxsum_diagnoses(table: Table) -> list[str]:
     """Each phase of ADNI fills another column."""
-    diagnoses = [""] * len(table.rows)
+    diagnoses, problems = [""] * len(table.rows), []
     for column, codes in formats.DXSUM_CODES.items():
         meanings = {code: label for label, digits in codes.items() for code in digits}
         for at, cell in enumerate(_texts(table, column) if column in table.rows else ()):
-            if not diagnoses[at] and not cell.startswith("-"):
+            if cell and not cell.startswith("-") and not diagnoses[at]:
                 diagnoses[at] = meanings.get(names.label_key(cell), cell)
+                if column != "diagnosis" and diagnoses[at] not in codes:  # a user's own table may hold words there
+                    problems.append(f"{table.path}:{table.rows.index[at]}: {column}: {cell!r} is no code of ADNI's")
+    if problems:
+        raise InputError(*abridge([f"{problem}; correct or empty it" for problem in problems]))
     return diagnoses
 
 

@@ -19,6 +19,7 @@ Role = Literal[
     "path",
     "visit",
     "image_id",
+    "date",
     "age",
     "sex",
     "education",
