@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import keras
 
+from adpatch.training.loss import weighted_cross_entropy
+
 ON_GPU = jax.default_backend() == "gpu"
 
 put = jax.device_put
@@ -50,7 +52,7 @@ class Steps:
             (probabilities, _), updated, penalties = self.model.stateless_call(
                 trainable, other, inputs[rows], training=True, return_losses=True
             )
-            losses = keras.losses.categorical_crossentropy(targets[rows], probabilities)
+            losses = weighted_cross_entropy(targets[rows], probabilities)
             return losses.mean() + sum(penalty.sum() for penalty in penalties), (losses.sum(), updated)
 
         gradients, (loss, other) = jax.grad(objective, has_aux=True)(trainable)
@@ -59,4 +61,4 @@ class Steps:
 
     def _forward(self, weights: list[Any], inputs: Any, targets: Any) -> Any:
         (probabilities, features), _ = self.model.stateless_call(*weights, inputs, training=False)
-        return keras.losses.categorical_crossentropy(targets, probabilities), probabilities, features
+        return weighted_cross_entropy(targets, probabilities), probabilities, features

@@ -49,10 +49,9 @@ class KerasFusion(Fusion):
         return _with_features(self.build(sizes), (sum(sizes),), None)
 
     def parameters(self, sizes: Sequence[int]) -> int:
-        import keras
+        from adpatch.training.weightless import weightless
 
-        with keras.StatelessScope(initialize_variables=False):  # allocates nothing, however large
-            return int(self.model(sizes).count_params())
+        return int(weightless(lambda: self.model(sizes)).count_params())
 
     def fit(
         self, train: Encodings, validation: Encodings, training: Training, rng: np.random.Generator

@@ -6,12 +6,12 @@ from typing import Any
 import keras
 
 from adpatch.training.methods import KerasNetwork
+from adpatch.training.weightless import weightless
 
 
 def summarise(network: KerasNetwork, shape: Any) -> dict[str, Any]:
     """`layers` holds (name, kernel, stride, output, parameters), with the output after any pooling that follows."""
-    with keras.StatelessScope(initialize_variables=False):
-        model = network.model(shape)
+    model = weightless(lambda: network.model(shape))
     layers, activations = [["Input", (), (), shape, 0]], 0
     for layer in model.layers[1:]:
         output = keras.tree.flatten(layer.output)[0].shape[1:]

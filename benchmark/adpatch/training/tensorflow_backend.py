@@ -9,6 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from adpatch.training.loss import weighted_cross_entropy
+
 ON_GPU = bool(tf.config.list_physical_devices("GPU"))
 DETERMINISTIC = os.environ.get("TF_DETERMINISTIC_OPS") != "0"
 if ON_GPU and DETERMINISTIC:
@@ -95,7 +97,7 @@ class Steps:
     def _train(self, inputs: Any, targets: Any, rows: Any) -> Any:
         with tf.GradientTape() as tape:
             probabilities, _ = self.model(tf.gather(inputs, rows), training=True)
-            losses = keras.losses.categorical_crossentropy(tf.gather(targets, rows), probabilities)
+            losses = weighted_cross_entropy(tf.gather(targets, rows), probabilities)
             objective = sum((tf.reduce_sum(penalty) for penalty in self.model.losses), tf.reduce_mean(losses))
         gradients = tape.gradient(objective, self.trainable, unconnected_gradients="zero")
         count = self.count.assign_add(1.0)
@@ -120,7 +122,7 @@ class Steps:
 
     def _evaluate(self, inputs: Any, targets: Any) -> Any:
         probabilities, features = self.model(inputs, training=False)
-        return keras.losses.categorical_crossentropy(targets, probabilities), probabilities, features
+        return weighted_cross_entropy(targets, probabilities), probabilities, features
 
 
 def _take_l2(variable: keras.Variable) -> float:

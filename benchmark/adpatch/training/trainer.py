@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.src.backend.common import global_state
 
 from adpatch.contracts import Epoch, Training, VolumeStack
 from adpatch.errors import DivergedError
@@ -52,6 +53,8 @@ def fit(
     steps = _steps(architecture, build)
     # Initialisers and dropout draw their seeds from `random`. Keras's own seeding would also empty TensorFlow's caches.
     random.seed(int(rng.integers(2**31)))
+    # TensorFlow caches a kernel for every variable name, so names that count upwards would leak memory with each fit.
+    global_state.set_global_attribute("object_name_uids", None)
     steps.start(build(), training.learning_rate)
 
     labels = train[1]
