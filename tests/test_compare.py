@@ -120,6 +120,7 @@ def test_more_arms_and_repeats_are_fine(report, gate):
     [
         ({"cohort": {"fingerprint": "other"}}, "different cohorts"),
         ({"splits": {"repeats": ["s0", "other", "s2"]}}, "different splits"),
+        ({"suite": {"split": {"match": False}}}, "different splits"),
         ({"complete": False}, "baseline is incomplete"),
     ],
 )

@@ -32,7 +32,12 @@ class SplitsRecord(BaseModel):
     repeats: list[str]  # a fingerprint each
 
 
+class Matching(BaseModel):
+    match: bool = True
+
+
 class SuiteRecord(BaseModel):
+    split: Matching = Matching()
     best_of: dict[str, list[str]] = {}
 
 

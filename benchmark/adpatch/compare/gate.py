@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import ne
 from pathlib import Path
 
 import numpy as np
@@ -89,7 +90,7 @@ def _refusals(baseline: Report, current: Report) -> list[str]:
         refusals.append("The baseline is incomplete. Renew it from a complete run.")
     if old.cohort != new.cohort:
         refusals.append("The runs used different cohorts. Use the baseline's data, or renew the baseline.")
-    elif any(a != b for a, b in zip(old.splits.repeats, new.splits.repeats, strict=False)):
+    elif old.suite.split != new.suite.split or any(map(ne, old.splits.repeats, new.splits.repeats)):
         refusals.append("The runs used different splits. Use the baseline's seed and split, or renew the baseline.")
     return refusals
 
