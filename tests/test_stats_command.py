@@ -67,11 +67,12 @@ def test_a_blank_score_is_an_unfinished_repeat(run):
     [
         (CLEAN + "a,2.0,0.5\na,3,87.5", [":8: repeat 2 of 'a' is on line 7 too", ":9: acc: 87.5 is not between"]),
         (CLEAN + "mean,,0.75\na,3,high", [":8: names no repeat", ":9: acc: 'high' is not a number"]),
+        (CLEAN + "\x1b[31ma,3,0.5", ["holds a control character"]),
         (CLEAN.replace("acc", "auc"), ["no column 'acc'"]),
         ("arm,repeat,acc\n", ["the number of arms is 0"]),
         ("arm,repeat,acc\n" + "".join(f"a{n},0,0.5\n" for n in range(101)), ["the number of arms is 101"]),
     ],
-    ids=["twice and percent", "footer and text", "no column", "no rows", "too many arms"],
+    ids=["twice and percent", "footer and text", "colour code", "no column", "no rows", "too many arms"],
 )
 def test_bad_tables_are_refused_with_every_problem(run, text, problems):
     with pytest.raises(InputError) as error:

@@ -63,7 +63,8 @@ def ridge(voxels: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
 
 def predict(sample: Sample, second: Sample, splits: list[Split]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Every arm's predictions on the matched test sets, and on the second cohort."""
-    inside, outside = [], []
+    inside: list[pd.DataFrame] = []
+    outside: list[pd.DataFrame] = []
     for repeat, parts in enumerate(splits):
         matched = match(sample.volumes, sample.labels, parts.test)
         models = {arm: ridge(view[parts.train], sample.labels[parts.train]) for arm, view in sample.views.items()}

@@ -1,5 +1,6 @@
 """A file of scores, from a report or from anywhere else."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -38,6 +39,8 @@ def arms_and_repeats(table: Table) -> tuple[pd.DataFrame, list[str]]:
     for line, arm, repeat in keys.itertuples():
         if not arm or not repeat:
             problems.append(f"{table.path}:{line}: names no {'repeat' if arm else 'arm'}; fill it in or remove the row")
+        elif re.search(r"[\x00-\x1f\x7f-\x9f]", arm + repeat):
+            problems.append(f"{table.path}:{line}: {arm!r}, {repeat!r} holds a control character; remove it")
         elif (first := first_lines.setdefault((arm, repeat), line)) != line:
             problems.append(f"{table.path}:{line}: repeat {repeat} of {arm!r} is on line {first} too; keep one")
     return keys, abridge(problems)
