@@ -69,10 +69,17 @@ def pen(index: int) -> dict[str, str]:
 
 
 def panels(
-    rows: int, columns: int, height: float, *, left: float = 0.6, right: float = 0.15, gap: float = 0.45
+    rows: int,
+    columns: int,
+    height: float,
+    *,
+    left: float = 0.6,
+    right: float = 0.15,
+    gap: float = 0.45,
+    top: float = 0.42,
 ) -> tuple[Figure, np.ndarray]:
     """Panels of this height, with margins in inches. Matplotlib's own layouts would double the time to draw."""
-    top, bottom, between = 0.42, 0.5, 0.55
+    bottom, between = 0.5, 0.6
     total = top + rows * height + (rows - 1) * between + bottom
     width = (WIDTH - left - right - (columns - 1) * gap) / columns
     figure = Figure((WIDTH, total))

@@ -87,8 +87,7 @@ def trend_figure(series: Mapping[str, pd.DataFrame], xlabel: str) -> Figure:
 def learning_figure(curves: Mapping[str, pd.DataFrame]) -> Figure:
     """Each arm's curves have the columns `stage`, `epoch`, `loss` and `validation_loss`."""
     columns = min(4, max(2, len(curves)))
-    figure, grid = panels(-(-len(curves) // columns), columns, 1.0 if columns > 2 else 1.6, left=0.55, gap=0.42)
-    figure.subplots_adjust(top=1 - 0.6 / figure.get_figheight())
+    figure, grid = panels(-(-len(curves) // columns), columns, 1.0 if columns > 2 else 1.6, top=0.6)
     stages = {"network": BLUE, "fusion": ORANGE}
     for number, (axes, (arm, curve)) in enumerate(zip(grid, curves.items(), strict=False)):
         for stage, rows in curve.groupby("stage"):
@@ -97,12 +96,12 @@ def learning_figure(curves: Mapping[str, pd.DataFrame]) -> Figure:
             axes.plot(rows.epoch, rows.validation_loss, color=stages[stage], marker=marker)
         axes.set_title(label(arm, 88 // columns), loc="left")
         axes.set(xlabel="Epoch" * (number + columns >= len(curves)), ylabel="Loss" * (number % columns == 0))
-        axes.set_ylim(bottom=0)
-        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(2, steps=[1, 2, 5, 10]))
     for axes in grid[len(curves) :]:
         axes.remove()
-    keys = [Line2D([], [], color=colour, label=f"{stage}") for stage, colour in stages.items()]
+    keys = [Line2D([], [], color=colour, label=stage) for stage, colour in stages.items()]
     keys += [
         Line2D([], [], color=MUTED, ls=style, label=part) for part, style in (("validation", "-"), ("training", ":"))
     ]
