@@ -1,13 +1,14 @@
 """Times `adpatch-bench prepare` on real scans, and asks whether the AOMIC map resembles its owner's most."""
 
+import os
 import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 import typer
 
 from adpatch.suite.model import Box
@@ -15,7 +16,7 @@ from adpatch.volumes.grid import Upright, into_box
 from adpatch.volumes.nifti import read_image
 
 AOMIC_GRID = Box(shape=(91, 109, 91), first_voxel_mm=(90, -126, -72), voxel_mm=2)
-SCANS = ("aomic_sub-0001_orig.mgz", "studyforrest-dicom.tar.gz")
+SCANS = {"aomic": "aomic_sub-0001_orig.mgz", "studyforrest": "studyforrest-dicom.tar.gz"}
 
 
 def smoothed(path: Path) -> np.ndarray:
@@ -30,19 +31,25 @@ def correlations(made: Path, references: Path) -> str:
     return f"correlation with the same person's map {own:.3f}, with others' {min(others):.3f} to {max(others):.3f}"
 
 
-def main(data: Path, dest: Path) -> None:
-    """DATA holds t1/ and aomic/. DEST must be new; look at its pictures afterwards."""
-    dest.mkdir(parents=True)
+def timed(scan: Path, dest: Path) -> str:
     program = str(shutil.which("adpatch-bench", path=Path(sys.executable).parent))
-    for scan in SCANS:
-        started, before = time.monotonic(), psutil.Process().cpu_times()
-        subprocess.run([program, "prepare", data / "t1" / scan, dest], check=True, stdout=subprocess.DEVNULL)
-        after = psutil.Process().cpu_times()
-        cpu = after.children_user + after.children_system - before.children_user - before.children_system
-        print(f"{scan}: {time.monotonic() - started:.0f} s, {cpu:.0f} CPU-s", flush=True)
+    started = time.monotonic()
+    process = subprocess.Popen([program, "prepare", scan, dest], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    return (
+        f"{scan.name}: exit code {os.waitstatus_to_exitcode(status)}, {time.monotonic() - started:.0f} s, "
+        f"{usage.ru_utime + usage.ru_stime:.0f} CPU-s, {usage.ru_maxrss / 1e6:.1f} GB"
+    )
+
+
+def main(data: Path, dest: Path) -> None:
+    """DATA holds t1/ and aomic/. DEST must be new; look at its pictures afterwards. Each scan takes one core."""
+    dest.mkdir(parents=True)
+    with ThreadPoolExecutor() as pool:
+        print(*pool.map(lambda name: timed(data / "t1" / SCANS[name], dest / name), SCANS), sep="\n")
     for path in sorted(dest.rglob("*_mod.nii.gz")):
         print(f"{path.name}: {read_image(path).voxels.sum() * 1.5**3 / 1000:.0f} ml of grey matter")
-    print(correlations(next(dest.glob("aomic_*_mod.nii.gz")), data / "aomic"))
+    print(correlations(next(dest.glob("aomic/*_mod.nii.gz")), data / "aomic"))
 
 
 if __name__ == "__main__":

@@ -37,9 +37,8 @@ def grey_matter_map(path: Path) -> tuple[Ants, Ants]:
     mask = _brain_mask(head, t1, template_mask)
     head = _correct_bias(head, mask)
     brain, mask = (_crop(image, mask, margin=4) for image in (head * mask, mask))
-    fixed = _coarse(t1, 2)
-    affine = _affine(fixed, _coarse(brain, 2))
-    warp = _syn(fixed, brain, affine, (100, 50, 10))
+    affine = _affine(_coarse(t1, 3), _coarse(brain, 3))
+    warp = _syn(_coarse(t1, 2), brain, affine, (100, 50, 10))
     match = _correlation(t1, ants.apply_transforms(t1, brain, warp["fwdtransforms"]), grey + white > 0.5)
     if not match > LEAST_CORRELATION:
         raise RuntimeError(
@@ -90,14 +89,14 @@ def _align(scan: Ants, template: Ants, template_mask: Ants) -> Ants:
     ceiling = np.percentile(voxels[voxels > voxels.mean()], 99.5)
     scan = scan.new_image_like(np.minimum(voxels / ceiling, 1).astype(np.float32))
     small = _coarse(scan, 3)
-    small = _correct_bias(small, small > small.mean(), shrink=2)
+    small = _correct_bias(small, small > small.mean())
 
     # The neck drags a head's centre of mass down, so only the top of the head counts.
     parts, _ = ndimage.label(ndimage.binary_opening(small.numpy() > small.mean()))
     points = np.argwhere(parts == np.bincount(parts[parts > 0]).argmax()) * small.spacing @ small.direction.T
     centre = points[points[:, 2] > points[:, 2].max() - HEAD_TOP_MM].mean(axis=0) + small.origin
 
-    fixed = _coarse(template, 3)
+    fixed = _coarse(template, 4)
     near = ants.resample_image_to_target(ants.iMath(template_mask, "MD", 3), fixed, "nearestNeighbor")
     start = RAS_TO_LPS[:3, :3] @ HEAD_CENTRE_MM
     fits = []
@@ -110,7 +109,7 @@ def _align(scan: Ants, template: Ants, template_mask: Ants) -> Ants:
 
     grid = ants.pad_image(template, pad_width=[(14, 14), (14, 14), (16, 14)])  # room for a large head
     head = ants.apply_transforms(grid, scan, max(fits)[1])
-    return _correct_bias(head, ants.resample_image_to_target(template_mask, grid, "nearestNeighbor"))
+    return _correct_bias(head, ants.resample_image_to_target(template_mask, grid, "nearestNeighbor"), shrink=6)
 
 
 def _brain_mask(head: Ants, template: Ants, template_mask: Ants) -> Ants:
@@ -132,7 +131,7 @@ def _brain_mask(head: Ants, template: Ants, template_mask: Ants) -> Ants:
 def _segment(brain: Ants, mask: Ants, priors: list[Ants]) -> Ants:
     """Atropos with the weights of ANTs' cortical-thickness pipeline. No prior is 0, since ventricles can be large."""
     priors = [prior.new_image_like(prior.numpy().clip(0.02, 1)) for prior in priors]
-    result = ants.atropos(a=brain, x=mask, i=priors, priorweight=0.25, m="[0.1,1x1x1]", c="[5,0]", r=0)
+    result = ants.atropos(a=brain, x=mask, i=priors, priorweight=0.25, m="[0.1,1x1x1]", c="[3,0]", r=0)
     return result["probabilityimages"][1]
 
 

@@ -19,7 +19,7 @@ def draw_quality(grey: Path, anatomy: Path | None, title: str, path: Path) -> No
     """Above, the normalised T1 with its grey matter outlined; below, the map inside the template's outline."""
     voxels = _in_view(grey)
     outline = ndimage.binary_fill_holes(_in_view(template_path("t1")) > 25)
-    rows = [("Map, in the template's outline", voxels, 1.0, outline)]
+    rows = [("Map, in the template's outline", voxels, 1.3, outline)]
     if anatomy:
         t1 = _in_view(anatomy)
         rows.insert(0, ("T1, with grey matter outlined", t1, np.percentile(t1[outline], 99.5), voxels > 0.3))
