@@ -17,3 +17,12 @@ def scans():
     if not os.environ.get("ADPATCH_TEST_DATA"):
         pytest.skip("ADPATCH_TEST_DATA is not set")
     return Path(os.environ["ADPATCH_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    from toy_study import Toy
+
+    study = Toy(tmp_path / "study")
+    monkeypatch.setenv("TOY_FOLDER", str(study.folder))
+    return study

@@ -88,7 +88,8 @@ class Store:
     def save(self, kind: str, key: str, meta: Any = None, **arrays: Any) -> None:
         """Stores a JSON value and arrays."""
         with replacing(self.path(kind, key)) as temporary:
-            np.savez_compressed(temporary, meta=np.frombuffer(json.dumps(meta).encode(), np.uint8), **arrays)
+            header = json.dumps([meta, list(arrays)]).encode()  # a zip file has no checksum over its list of members
+            np.savez_compressed(temporary, header=np.frombuffer(header, np.uint8), **arrays)
 
     def load(self, kind: str, key: str) -> Entry | None:
         """None if absent or damaged: either way the work is to be done again."""
@@ -97,7 +98,8 @@ class Store:
                 # Read whole, so that the checksum is verified before anything is parsed.
                 members = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
             arrays = {name: np.load(io.BytesIO(content)) for name, content in members.items()}
-            return Entry(json.loads(arrays.pop("meta").tobytes()), arrays)
+            meta, names = json.loads(arrays["header"].tobytes())
+            return Entry(meta, {name: arrays[name] for name in names})
         except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
             return None
 

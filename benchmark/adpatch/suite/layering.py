@@ -1,6 +1,8 @@
 """Stacks a suite's parents, the file, its rehearsal and the command line into one document."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,30 +31,32 @@ def find(name: str, folder: Path, where: str = "") -> Path:
     raise InputError(f"{where}{name}: no such file or built-in suite; {did_you_mean(name, known)}")
 
 
-def stack(path: Path, data: str | None, settings: Sequence[str]) -> tuple[Document, set[str], bool]:
-    """The document, the arms that the file or the command line adds, and whether this is a rehearsal."""
+@dataclass(frozen=True)
+class Stack:
+    full: Document
+    rehearsal: Document | None  # where no data is named
+    added_arms: set[str]  # defined beside the tables in force or later, which must therefore name them
+
+
+def stack(path: Path, data: str | None, settings: Sequence[str]) -> Stack:
     parents, own = _with_parents(path, [])
     for key in ("name", "title"):
         parents.values.pop(key, None)
-    inherited = set(_mapping(parents.values.get("arms")))
-    document = merge(merge(Document({"rehearsal": REHEARSAL}), parents), own)
-    added = set(_mapping(own.values.get("arms")))
+    name = re.sub(r"[^\w .+()-]|^\W", "_", path.stem)[:80]
+    document = _merged(Document({"name": name, "rehearsal": REHEARSAL}), [parents, own])
     overrides = [_setting(text) for text in settings]
     if data is not None:
         overrides.append(Document({"data": data}, {("data",): Place("--data", Path())}))
+    full = _merged(document, overrides)
 
-    final = _merged(document, overrides)
-    # `data:` left blank is data that was named but is missing, never a rehearsal.
-    rehearsing = "data" not in final.values
-    if rehearsing:
-        places = {key[1:]: place for key, place in final.places.items() if key[:1] == ("rehearsal",) and key[1:]}
-        final = _merged(document, [Document(_mapping(final.values["rehearsal"]), places), *overrides])
-    added |= set(_mapping(final.values.get("arms"))) - inherited
-    if "tables" not in own.values or any("tables" in override.values for override in overrides):
-        added -= inherited
-    if any("tables" in override.values for override in overrides):
-        added -= set(_mapping(own.values.get("arms")))
-    return final, added, rehearsing
+    retabled = any(type(override.values.get("tables")) is dict for override in overrides)
+    added = set(_mapping(full.values.get("arms"))) - set(
+        _mapping((document if retabled else parents).values.get("arms"))
+    )
+    if "data" in full.values:  # even left blank, it is data that was named: an error, never a rehearsal
+        return Stack(full, None, added)
+    places = {key[1:]: place for key, place in full.places.items() if key[:1] == ("rehearsal",) and key[1:]}
+    return Stack(full, _merged(document, [Document(_mapping(full.values["rehearsal"]), places), *overrides]), added)
 
 
 def merge(base: Document, over: Document) -> Document:

@@ -1,6 +1,5 @@
 """From a file and the command line to a checked suite, in which nothing is left to inherit."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -24,8 +23,9 @@ NAMED_DATA = ("synthetic", "oasis")
 def load_suite(suite: str | Path, *, data: str | Path | None = None, settings: Sequence[str] = ()) -> Suite:
     """`suite` is a file or a built-in name, and `settings` are KEY=VALUE. Only arms that a table needs are kept."""
     path = layering.find(str(suite), Path())
-    document, added, rehearsing = layering.stack(path, None if data is None else str(data), settings)
-    document.values.setdefault("name", re.sub(r"[^\w .+()-]|^\W", "_", path.stem)[:80])
+    stack = layering.stack(path, None if data is None else str(data), settings)
+    document, rehearsing = stack.rehearsal or stack.full, stack.rehearsal is not None
+    _validate(stack.full)  # so that a rehearsal's overrides hide no mistake
     _validate(document)
     swept = _expand_sweeps(document)
     loaded = _validate(document)
@@ -36,7 +36,7 @@ def load_suite(suite: str | Path, *, data: str | Path | None = None, settings: S
     loaded = loaded.model_copy(update={"tables": tables, "best_of": best_of})
     named = {arm for table in tables.values() for arm in arms_named(table)}
     needed = named.union(*(arms for name, arms in best_of.items() if name in named))
-    unused = set(_expanded(sorted(added), swept)) - needed
+    unused = set(_expanded(sorted(stack.added_arms), swept)) - needed
     if problems := _dangling(loaded, unused) + _blank_data(loaded, rehearsing):
         raise InputError(*problems)
 

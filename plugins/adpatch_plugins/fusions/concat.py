@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 class Concat(adpatch.KerasFusion):
     """The paper's subject-level network: all patches' features into three fully connected layers."""
 
-    citation = "Shen, Lin, Xu and Wu 2023, Brain Sciences 13(2):254, doi:10.3390/brainsci13020254"
+    citation = "Shen et al. (2023), Brain Sciences 13:254, doi:10.3390/brainsci13020254"
 
     dropout: float = Field(0.5, ge=0, lt=1)
     l2: float = Field(1e-4, ge=0)

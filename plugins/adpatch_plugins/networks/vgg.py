@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class Vgg(adpatch.KerasNetwork):
     """The paper's network: four convolutions with max pooling, then three fully connected layers."""
 
-    citation = "Shen, Lin, Xu and Wu 2023, Brain Sciences 13(2):254, doi:10.3390/brainsci13020254"
+    citation = "Shen et al. (2023), Brain Sciences 13:254, doi:10.3390/brainsci13020254"
 
     first_pool: int = Field(2, ge=1, le=8)
     """The first pooling's size and stride: 3 in the paper's whole-brain baseline."""

@@ -1,0 +1,60 @@
+"""Needs a running Slurm: `nox -s slurm` starts one on loopback."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from toy_study import TOY, Toy, assert_same_predictions, wait_for
+
+pytestmark = pytest.mark.skipif("SLURM_CONF" not in os.environ, reason="run by `nox -s slurm`")
+
+RESOURCES = {"gpus": 0, "cpus": 1, "memory_gb": 2, "minutes": 10}
+
+
+def squeue(*options):
+    command = ["squeue", "--noheader", "--array", "--format=%i", *options]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_a_keras_arm_gives_the_same_predictions_locally_in_shards_and_on_slurm(toy):
+    toy.change(slurm=RESOURCES, max_epochs=3, arms={"cnn": {"sampler": "listed"}})
+    local = toy.train().predictions
+    toy.work = toy.folder / "slurm"
+    assert toy.cli("--on", "slurm") == 0
+    assert_same_predictions(toy.private(), local)
+    toy.work = toy.folder / "shards"
+    assert [toy.cli("--shard", f"{index}/2") for index in (0, 1)] + [toy.cli(command="report")] == [0, 0, 0]
+    assert_same_predictions(toy.private(), local)
+
+
+@pytest.mark.parametrize(
+    "stop", [["scontrol", "requeue"], ["scancel", "--signal=USR2"]], ids=["pre-empted", "time is up"]
+)
+def test_a_detached_run_with_a_requeued_job_ends_as_an_undisturbed_one(toy, tmp_path, capsys, stop):
+    settings = {"slurm": RESOURCES | {"parallel": 1}, "repeats": 1}
+    toy.change(**settings)
+    run = toy.start("--on", "slurm", env=os.environ | {"TOY_SLEEP": "4"})
+    wait_for(lambda: len(toy.events("network")) == 2)
+    run.send_signal(signal.SIGTERM)
+    run.wait()
+    (victim,) = squeue("--states=RUNNING")
+    subprocess.run([*stop, victim], check=True)
+    wait_for(lambda: victim in squeue("--states=PENDING"))
+    subprocess.run(["scontrol", "update", f"JobId={victim}", "StartTime=now"], check=True)  # or it waits 2 minutes
+
+    assert toy.cli("--on", "slurm") == 0
+    assert "0 jobs submitted, 2 queued already" in capsys.readouterr().err
+    assert len(toy.events("network")) <= 4 + 1
+    assert_same_predictions(toy.private(), Toy(tmp_path / "local", **settings).train().predictions)
+
+
+def test_a_failing_job_is_reported_and_a_refused_one_explained(toy, capsys):
+    toy.change(
+        slurm=RESOURCES, repeats=1, arms={"a": TOY, "bad": TOY | {"network": {"name": "centroid", "fault": "nan"}}}
+    )
+    assert toy.cli("--on", "slurm") == 3
+    assert "lower learning_rate" in capsys.readouterr().err
+    assert toy.cli("--on", "slurm", "--set", "slurm.partition=nowhere") == 2
+    assert "Slurm refused the jobs" in capsys.readouterr().err

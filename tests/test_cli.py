@@ -1,0 +1,118 @@
+import json
+import stat
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import adpatch
+from toy_study import TOY, exit_code
+
+
+def test_help_imports_no_heavy_library():
+    script = (
+        "import sys\nfrom adpatch.cli import main\ntry: main(['--help'])\nfinally: print(*sys.modules, file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "doctor" in done.stdout
+    assert not {"numpy", "pandas", "pydantic", "keras"} & set(done.stderr.split())
+
+
+def test_with_no_data_a_run_is_a_rehearsal_and_says_so_first(toy, monkeypatch, capsys):
+    del toy.settings["data"]
+    toy.change(rehearsal={"repeats": 2, "downsample": 2})
+    monkeypatch.chdir(toy.folder)
+    assert exit_code("toy.yaml") == 0
+    printed = capsys.readouterr()
+    assert printed.err.startswith("REHEARSAL")
+    assert all(word in printed.err for word in ("--data", "Data:", "Device:", "Work: 8 networks"))
+    assert "SYNTHETIC" in printed.out
+    scores = pd.read_csv("reports/toy-rehearsal/scores.csv")
+    assert list(scores.columns[:7]) == ["arm", "repeat", "acc", "sen", "spe", "f1", "auc"]
+
+    work = toy.work = toy.folder / ".adpatch"
+    assert (stat.S_IMODE(work.stat().st_mode), (work / ".gitignore").read_text()) == (0o700, "*\n")
+    assert {"subject", "label", "path"} <= set(toy.private("cohort.csv"))
+    assert toy.private("splits.csv").groupby("part").size().to_dict() == {"test": 40, "train": 138, "validation": 22}
+    matched = toy.private().query("matched")
+    correct = ((matched["probability"] >= 0.5) == matched["label"]).groupby([matched["arm"], matched["repeat"]])
+    assert scores["acc"].tolist() == pytest.approx(correct.mean().tolist(), abs=1e-4)
+    assert set(correct.size()) == {18}
+
+
+def test_python_gets_the_tables(toy):
+    tables = adpatch.run(toy.suite, out=toy.out, work=toy.work, settings={"tables": {"mine": {"arms": ["b"]}}})
+    assert list(tables) == ["mine"]
+    assert tables["mine"]["arm"].tolist() == ["b"]
+    with pytest.raises(adpatch.IncompleteError, match="RuntimeError"):
+        adpatch.run(toy.suite, out=toy.out / "2", work=toy.work, settings={"arms.a.network.fault": "raise"})
+
+
+def test_plan_counts_what_is_left_and_trains_nothing(toy, capsys):
+    assert toy.cli("--only", "a") == 0
+    toy.forget()
+    capsys.readouterr()
+    assert toy.cli("--json", command="plan") == 0
+    plan = json.loads(capsys.readouterr().out)
+    assert (plan["fits"], plan["fits_left"]) == (8, 4)
+    assert plan["arms"]["b"]["patches"][1] == {"corner": [4, 4, 4], "size": [6, 6, 6]}
+    assert not toy.events("network")
+    assert (toy.work / "toy-synthetic/patches.png").exists()
+
+
+def test_plan_measure_scales_a_trial_to_the_whole_run(toy, capsys, monkeypatch):
+    monkeypatch.setenv("TOY_SLEEP", "0.2")
+    assert toy.cli("--json", "--measure", "--jobs", 1, "--set", "repeats=50", command="plan") == 0
+    assert json.loads(capsys.readouterr().out)["seconds"] >= 200 * 0.2
+    assert len(toy.events("network")) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--data", "nowhere"], "nowhere"),
+        (["--data", ""], "data: is empty"),
+        (["--only", "aa"], "did you mean 'a'"),
+        (["--shard", "2/2"], "shards count from 0"),
+        (["--jobs", "0"], "1 or more"),
+        (["--device", "gpu"], "no NVIDIA card is visible"),
+        (["--set", "repeats"], "write KEY=VALUE"),
+        (["--set", "arms.a.sampler={name: grid, size: 96}"], "arms.a.sampler.size: 96 does not fit the box (12 x 14"),
+        (["--set", "arms.a.sampler.corners=[]"], "yields no patch"),
+        (["--set", "arms.a.sampler.size=9"], "leaves the box"),
+        (["--set", "arms.a.fusion=none"], "takes one patch"),
+        (["--set", "arms.a.train_fraction=0.01"], "train_fraction: the positive class"),
+        (["--set", "plugins=[lost.py]"], "lost.py: no such file"),
+    ],
+    ids=str,
+)
+def test_bad_input_is_refused_before_any_training(toy, capsys, arguments, message):
+    assert toy.cli(*arguments) == 2
+    assert message in capsys.readouterr().err
+    assert not toy.events("network")
+
+
+def test_a_fusion_too_large_is_refused_without_being_built(toy, capsys):
+    toy.change(arms={"a": TOY | {"fusion": "concat", "network": "vgg", "sampler": {"name": "grid", "size": 1}}})
+    toy.change(box={"shape": [16, 16, 16], "voxel_mm": 12})
+    assert toy.cli(command="plan") == 0
+    assert json.dumps(4096 * 64 * 2048 + 2048 + 2048 * 512 + 512 + 1026) in capsys.readouterr().out.replace(",", "")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_MEM_PER_NODE", "8000")
+        assert toy.cli() == 2
+    assert "GB of memory" in capsys.readouterr().err
+
+
+def test_the_private_folder_may_not_lie_in_the_published_one(toy, capsys):
+    toy.work = toy.out / "work"
+    assert toy.cli() == 2
+    assert "would hold the private" in capsys.readouterr().err
+
+
+def test_a_container_without_mounts_says_so(toy, capsys, monkeypatch):
+    monkeypatch.setenv("ADPATCH_CONTAINER", "1")
+    monkeypatch.setattr("pathlib.Path.is_mount", lambda path: path == toy.out)
+    assert toy.cli("--shard", "0/4") == 0
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "not mounted" in line]
+    assert ["the store" in line for line in warnings] == [True]

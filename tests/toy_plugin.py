@@ -1,0 +1,87 @@
+"""Quick methods that need no Keras, and that misbehave when a test's environment asks them to."""
+
+import hashlib
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+import adpatch
+
+
+def note(event, **facts):
+    if folder := os.environ.get("TOY_FOLDER"):
+        with Path(folder, "events.jsonl").open("a") as file:
+            file.write(json.dumps({"event": event, "pid": os.getpid(), **facts}) + "\n")
+
+
+def seen(volumes):
+    return [hashlib.sha256(volume.tobytes()).hexdigest() for volume in volumes]
+
+
+def once(name):
+    """True for the first caller in any process."""
+    try:
+        Path(os.environ["TOY_FOLDER"], name).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+class Listed(adpatch.Sampler):
+    corners: list[tuple[int, int, int]] = [(0, 0, 0), (4, 4, 4)]
+    size: int = 6
+
+    def sample(self, train, rng):
+        note("sample", repeat=train.repeat, volumes=seen(train.volumes), labels=train.labels.tolist())
+        return [adpatch.Patch(corner=corner, size=(self.size,) * 3) for corner in self.corners]
+
+
+class Centroid(adpatch.Network):
+    """Projects on the difference of the class means, with a little seeded noise."""
+
+    fault: str = ""
+
+    def fit(self, train, validation, training, rng):
+        note("network", train=seen(train.volumes), validation=seen(validation.volumes), labels=train.labels.tolist())
+        if self.fault == "raise":
+            raise RuntimeError(f"could not read {Path.cwd()}/SYN0001")
+        if self.fault == "crash" or (os.environ.get("TOY_KILL") and once("killed")):
+            os.kill(os.getpid(), signal.SIGKILL)
+        time.sleep(float(os.environ.get("TOY_SLEEP", 0)))
+        x = np.asarray(train.volumes).reshape(len(train.labels), -1)
+        positive, negative = x[train.labels == 1].mean(0), x[train.labels == 0].mean(0)
+        direction = (positive - negative) / (np.sum((positive - negative) ** 2) + 1e-9) * rng.uniform(2, 3)
+
+        def predict(crops):
+            assert not len(crops.labels)
+            score = (np.asarray(crops.volumes).reshape(len(crops.volumes), -1) - (positive + negative) / 2) @ direction
+            return np.where(self.fault == "nan", np.nan, 0.5 + np.tanh(score) / 2), score[:, None]
+
+        return adpatch.FittedNetwork(predict)
+
+
+class Mean(adpatch.Fusion):
+    gain: float = 1
+
+    def fit(self, train, validation, training, rng):
+        note("fusion", subjects=len(train.labels) + len(validation.labels))
+        return adpatch.FittedFusion(lambda each: 0.5 + np.tanh(self.gain * np.hstack(each.features).mean(1)) / 2)
+
+
+@adpatch.hookimpl
+def adpatch_samplers():
+    return {"listed": Listed}
+
+
+@adpatch.hookimpl
+def adpatch_networks():
+    return {"centroid": Centroid}
+
+
+@adpatch.hookimpl
+def adpatch_fusions():
+    return {"mean": Mean}
