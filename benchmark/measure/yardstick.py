@@ -63,7 +63,7 @@ def run(arm: dict[str, Any]) -> np.ndarray:
         encoder.trainable = False
         patches.append(patch)
         encoders.append(encoder)
-    test = patches[0]["test"]
+    test: Any = patches[0]["test"]
     if len(patches) > 1:
         inputs = [keras.Input(encoder.input_shape[1:]) for encoder in encoders]
         features = layers.Concatenate()([encoder(x) for encoder, x in zip(encoders, inputs, strict=True)])

@@ -6,6 +6,8 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from adpatch.contracts import Shape
 from adpatch.errors import InputError, OptionError
 from adpatch.hashing import digest
@@ -91,7 +93,7 @@ class Sizes:
         for each in planned:
             if each.arm in wanted and each.repeat == 0:
                 layers = self._count(each.arm, each.job, each.job.networks[0].recipe, each.patches[0].size)["layers"]
-                found[each.arm] = [Layer(name, *map(tuple, shapes), count) for name, *shapes, count in layers]
+                found[each.arm] = TypeAdapter(list[Layer]).validate_python(layers)
         return found
 
     def _count(self, arm: str, job: Job, recipe: Recipe, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from adpatch.registry import Registry
@@ -12,7 +13,8 @@ from adpatch.suite.model import Suite
 def suite_schema(registry: Registry) -> dict[str, Any]:
     """Nothing is required, since any key may come from a parent, and a method may come from a plugin unknown here."""
     methods = {(kind, name): registry.find(kind, name)[1] for kind in METHODS for name in registry.names(kind)}
-    references, schema = models_json_schema([(model, "validation") for model in (Suite, *methods.values())])
+    models: list[type[BaseModel]] = [Suite, *methods.values()]
+    references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
     for definition in definitions.values():
         definition.pop("required", None)
