@@ -46,7 +46,8 @@ def test_a_detached_run_with_a_requeued_job_ends_as_an_undisturbed_one(toy, tmp_
 
     assert toy.cli("--on", "slurm") == 0
     assert "0 jobs submitted, 2 queued already" in capsys.readouterr().err
-    assert len(toy.events("network")) <= 4 + 1
+    first, *later = (event["train"] for event in toy.events("network"))
+    assert first not in later  # it had finished
     assert_same_predictions(toy.private(), Toy(tmp_path / "local", **settings).train().predictions)
 
 

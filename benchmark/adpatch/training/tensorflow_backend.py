@@ -63,10 +63,10 @@ class Steps:
         self.traces: dict[tuple[str, int | None], Any] = {}
 
     def train(self, inputs: Any, targets: Any, rows: Any) -> Any:
-        return self._traced(self._train, len(rows))(inputs, targets, rows)
+        return self._run(self._train, inputs, targets, rows)
 
     def evaluate(self, inputs: Any, targets: Any) -> Any:
-        return self._traced(self._evaluate, len(inputs))(inputs, targets)
+        return self._run(self._evaluate, inputs, targets)
 
     def start(self, fresh: keras.Model, learning_rate: float) -> None:
         self.restore([variable.value for variable in fresh.variables])
@@ -83,8 +83,16 @@ class Steps:
         for variable, value in zip(self.variables, values, strict=True):
             variable.assign(value)
 
-    def _traced(self, step: Callable[..., Any], size: int) -> Any:
-        batch = size if len(self.shape) == 4 and prod(self.shape) >= LARGE_PATCH and not ON_GPU else None
+    def _run(self, step: Callable[..., Any], *tensors: Any) -> Any:
+        if ON_GPU:
+            return self._traced(step, None)(*tensors)
+        if len(self.shape) == 4 and prod(self.shape) >= LARGE_PATCH:
+            return self._traced(step, len(tensors[-1]))(*tensors)
+        # Handing operations this small from thread to thread takes longer than doing them.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return self._traced(step, None)(*tensors)
+
+    def _traced(self, step: Callable[..., Any], batch: int | None) -> Any:
         key = step.__name__, batch
         if key not in self.traces:
             subjects, rows = (None, [tf.TensorSpec((batch,), tf.int64)]) if step == self._train else (batch, [])
