@@ -109,17 +109,30 @@ def test_it_follows_keras_fit_step_for_step(network, stock):
 
 
 @pytest.mark.parametrize(
-    ("shape", "channels", "pool"),
-    [((32, 31, 32), 1, 2), ((31, 29, 33), 1, 3), ((5, 3, 4), 1, 2), ((2, 1, 7), 3, 2), ((1, 1, 1), 4, 2)],
+    ("shape", "channels", "filters", "pool"),
+    [
+        ((32, 31, 32), 1, 8, 2),
+        ((31, 29, 33), 1, 8, 3),
+        ((5, 3, 4), 1, 8, 2),
+        ((2, 1, 7), 3, 8, 2),
+        ((1, 1, 1), 4, 8, 2),
+        ((24, 25, 26), 8, 16, 2),
+        ((3, 5, 4), 8, 16, 2),
+        ((4, 3, 6), 3, 5, 2),
+        ((4, 3, 5), 8, 16, 2),
+    ],
 )
-def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels, pool):
+def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels, filters, pool):
     import keras
     import tensorflow as tf
 
     inputs = tf.constant(np.random.default_rng(0).normal(size=(13, *shape, channels)), tf.float32)
-    ours = adpatch.layers.ConvPool(8, pool, bias_initializer="random_normal")
+    ours = adpatch.layers.ConvPool(filters, pool, bias_initializer="random_normal")
     stock = keras.Sequential(
-        [keras.layers.Conv3D(8, 3, padding="same", activation="relu"), keras.layers.MaxPooling3D(pool, padding="same")]
+        [
+            keras.layers.Conv3D(filters, 3, padding="same", activation="relu"),
+            keras.layers.MaxPooling3D(pool, padding="same"),
+        ]
     )
     for layer in (ours, stock):
         layer.build(inputs.shape)
@@ -127,11 +140,13 @@ def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels,
     found = []
     for layer in (ours, stock):
         with tf.GradientTape() as tape:
+            tape.watch(inputs)
             outputs = layer(inputs)
             loss = tf.reduce_mean(outputs**2)
-        found.append([outputs, *tape.gradient(loss, layer.trainable_variables)])
+        found.append([outputs, *tape.gradient(loss, [inputs, *layer.trainable_variables])])
     for value, expected in zip(*found, strict=True):
-        np.testing.assert_allclose(value, expected, rtol=1e-3, atol=1e-5)
+        # By norm, since rounding can move the odd maximum to its neighbour.
+        assert np.linalg.norm(value - expected) <= 3e-3 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(1, 1), (1, 2), (2, 1), (3, 2), (5, 1), (7, 2)])
@@ -165,6 +180,19 @@ def test_streaming_gives_the_weights_of_resident_data(monkeypatch):
     resident = fit(Normalised())
     monkeypatch.setattr("adpatch.training.trainer.RESIDENT_BYTES", 0)
     assert_same_weights(fit(Normalised()), resident)
+
+
+def test_a_weight_keeps_to_its_constraint():
+    class Positive(adpatch.KerasNetwork):
+        def build(self, shape):
+            import keras
+
+            inputs = keras.Input((*shape, 1))
+            features = keras.layers.Flatten(name="features")(inputs)
+            return keras.Model(inputs, keras.layers.Dense(2, "softmax", kernel_constraint="non_neg")(features))
+
+    kernel = np.array(fit(Positive()).weights[0])
+    assert kernel.min() >= 0 < kernel.max()
 
 
 def test_divergence_names_the_setting_to_change():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 
 import numpy as np
 
@@ -13,3 +14,10 @@ def digest(*parts: object) -> str:
 
 def seeded(*parts: object) -> np.random.Generator:
     return np.random.default_rng(int(digest(*parts), 16))
+
+
+def seeded_for_plugin(*parts: object) -> np.random.Generator:
+    """Also seeds the global generators, from which a library that a plugin calls may draw."""
+    random.seed(digest(*parts))
+    np.random.seed(random.getrandbits(32))
+    return seeded(*parts)

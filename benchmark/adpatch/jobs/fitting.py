@@ -1,6 +1,5 @@
 """Fits one network or fusion, and scores every part with it."""
 
-import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from adpatch.contracts import Crops, Encodings, Epoch, Fusion, Network, Patch
 from adpatch.errors import DivergedError, FitError
-from adpatch.hashing import seeded
+from adpatch.hashing import seeded_for_plugin
 from adpatch.jobs.job import Fit, Job, Part
 from adpatch.patches import crop
 
@@ -22,7 +21,7 @@ def fit_network(network: Network, fit: Fit, job: Job) -> tuple[Sequence[Epoch], 
     """The history, the probabilities and the features."""
     assert fit.patch is not None
     train, validation = (crops(job.parts[name], fit.patch, job.downsample, True) for name in ("train", "validation"))
-    fitted = network.fit(train, validation, fit.recipe.training, _generator(fit))
+    fitted = network.fit(train, validation, fit.recipe.training, seeded_for_plugin(fit.seed))
     probabilities, features = {}, {}
     # Part by part, so that not even a statistic of the test set can reach the features that a fusion trains on.
     for name, part in job.parts.items():
@@ -47,7 +46,9 @@ def fit_fusion(
             patch[name].flags.writeable = False  # the job's other fusions read them too
         return Encodings([patch[name] for patch in features], scores, *_people(job.parts[name], labelled))
 
-    fitted = fusion.fit(encodings("train", True), encodings("validation", True), fit.recipe.training, _generator(fit))
+    fitted = fusion.fit(
+        encodings("train", True), encodings("validation", True), fit.recipe.training, seeded_for_plugin(fit.seed)
+    )
     scores = {name: _checked(fitted.predict(encodings(name, False)), part) for name, part in job.parts.items()}
     return fitted.history, scores
 
@@ -58,13 +59,6 @@ def crops(part: Part, patch: Patch, downsample: int, labelled: bool) -> Crops:
 
 def _people(part: Part, labelled: bool) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(part.covariates, index=range(len(part.rows))), np.array(part.labels) if labelled else NO_LABELS
-
-
-def _generator(fit: Fit) -> np.random.Generator:
-    # A library that a plugin calls may draw from the global generators.
-    random.seed(fit.seed)
-    np.random.seed(random.getrandbits(32))
-    return seeded(fit.seed)
 
 
 def _checked(probabilities: Any, part: Part) -> np.ndarray:

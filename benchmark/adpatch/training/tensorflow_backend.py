@@ -9,43 +9,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from adpatch.training import cpu_convolution
 from adpatch.training.loss import weighted_cross_entropy
 
 ON_GPU = bool(tf.config.list_physical_devices("GPU"))
 DETERMINISTIC = os.environ.get("TF_DETERMINISTIC_OPS") != "0"
 if ON_GPU and DETERMINISTIC:
     tf.config.experimental.enable_op_determinism()
+tf.config.experimental.enable_tensor_float_32_execution(os.environ.get("NVIDIA_TF32_OVERRIDE") != "0")
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7  # Keras's Adam
-VALUES_PER_CHUNK = 1_500_000
 LARGE_PATCH = 20_000  # voxels: from here on, a trace for each batch size pays
 
 put = tf.constant
 
 
 def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
-    """`plain(inputs, kernel)`, arranged to suit a CPU."""
-    if ON_GPU:
-        return plain(inputs, kernel)
-    batch, *shape, channels = inputs.shape
-    paired = channels == 1 and pool == 2 and shape[2] % 2 == 0 and min(shape) >= 3
-    function = _conv_pool_in_pairs if paired else plain
-    chunks = min(batch * prod(shape) * kernel.shape[-1] // VALUES_PER_CHUNK, batch) if batch else 1
-    if chunks < 2:
-        return function(inputs, kernel)
-    # A few subjects at a time stay in the cache, and idle cores can take chunks without changing any sum's order.
-    sizes = [(batch + chunk) // chunks for chunk in range(chunks)]
-    kernels = tf.unstack(tf.broadcast_to(kernel, [chunks, *kernel.shape]))
-    return tf.concat([function(*chunk) for chunk in zip(tf.split(inputs, sizes), kernels, strict=True)], 0)
-
-
-def _conv_pool_in_pairs(inputs: Any, kernel: Any) -> Any:
-    """Computes two neighbours along z as channels of one voxel, since 8 filters fill only half a vector register."""
-    filters = kernel.shape[-1]
-    shifted = tf.concat([tf.pad(kernel, [(0, 0), (0, 0), (z, 1 - z), (0, 0), (0, 0)]) for z in (0, 1)], -1)
-    pairs = tf.nn.conv3d(inputs, shifted, (1, 1, 1, 2, 1), "SAME")
-    pairs = tf.nn.max_pool3d(pairs, (2, 2, 1), (2, 2, 1), "SAME")
-    return tf.maximum(pairs[..., :filters], pairs[..., filters:])
+    return plain(inputs, kernel) if ON_GPU else cpu_convolution.conv_pool(inputs, kernel, pool, plain)
 
 
 class Steps:
@@ -126,6 +106,9 @@ class Steps:
                     epsilon=EPSILON,
                     grad=gradient + np.float32(2 * decay) * variable if decay else gradient,
                 )
+        for variable in self.model.trainable_variables:
+            if variable.constraint:
+                variable.value.assign(variable.constraint(variable.value))
         return tf.reduce_sum(losses)
 
     def _evaluate(self, inputs: Any, targets: Any) -> Any:

@@ -1,0 +1,63 @@
+"""A 3x3x3 convolution and its max pooling on TensorFlow, arranged to suit a CPU."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import tensorflow as tf
+
+VALUES_PER_CHUNK = 1_500_000
+NARROW = 8  # channels, which fill only half a vector register
+STRIDES = (1, 1, 1, 1, 1)
+
+
+def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
+    """What `plain(inputs, kernel)` gives."""
+    batch, *shape, channels = inputs.shape
+    function = plain
+    if pool == 2 and shape[2] % 2 == 0 and min(shape) >= 3 and channels <= NARROW:
+        function = _with_narrow_output if kernel.shape[-1] <= NARROW else _with_narrow_input
+    chunks = min(batch * prod(shape) * kernel.shape[-1] // VALUES_PER_CHUNK, batch) if batch else 1
+    if chunks < 2:
+        return function(inputs, kernel)
+    # A few subjects at a time stay in the cache, and idle cores can take chunks without changing any sum's order.
+    sizes = [(batch + chunk) // chunks for chunk in range(chunks)]
+    kernels = tf.unstack(tf.broadcast_to(kernel, [chunks, *kernel.shape]))
+    return tf.concat([function(*chunk) for chunk in zip(tf.split(inputs, sizes), kernels, strict=True)], 0)
+
+
+def _with_narrow_output(inputs: Any, kernel: Any) -> Any:
+    return _max_pool(_unpaired(_max_pool(_in_pairs(inputs, kernel), (2, 2, 1))), (1, 1, 2))
+
+
+def _with_narrow_input(inputs: Any, kernel: Any) -> Any:
+    return _max_pool(_convolution(inputs, kernel), (2, 2, 2))
+
+
+@tf.custom_gradient
+def _convolution(inputs: Any, kernel: Any) -> Any:
+    """The gradient of the inputs is itself a convolution, by the mirrored kernel, and has a narrow output."""
+
+    def gradients(upstream: Any) -> tuple[Any, Any]:
+        mirrored = tf.transpose(tf.reverse(kernel, (0, 1, 2)), (0, 1, 2, 4, 3))
+        of_kernel = tf.raw_ops.Conv3DBackpropFilterV2(
+            input=inputs, filter_sizes=kernel.shape, out_backprop=upstream, strides=STRIDES, padding="SAME"
+        )
+        return _unpaired(_in_pairs(upstream, mirrored)), of_kernel
+
+    return tf.nn.conv3d(inputs, kernel, STRIDES, "SAME"), gradients
+
+
+def _in_pairs(inputs: Any, kernel: Any) -> Any:
+    """Convolves two neighbours along z as the channels of one voxel, which fills the register."""
+    shifted = tf.concat([tf.pad(kernel, [(0, 0), (0, 0), (z, 1 - z), (0, 0), (0, 0)]) for z in (0, 1)], -1)
+    return tf.nn.conv3d(inputs, shifted, (1, 1, 1, 2, 1), "SAME")
+
+
+def _unpaired(pairs: Any) -> Any:
+    _, x, y, z, channels = pairs.shape
+    return tf.reshape(pairs, (-1, x, y, 2 * z, channels // 2))  # free, where slicing would outlast the convolution
+
+
+def _max_pool(maps: Any, window: tuple[int, int, int]) -> Any:
+    return tf.nn.max_pool3d(maps, window, window, "SAME")
