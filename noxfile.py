@@ -86,9 +86,10 @@ def image(session: nox.Session) -> None:
     build = ["--layers", "--isolation=chroot"] if options.engine == "buildah" else []
     if options.bootstrap:
         build.append(f"--build-arg=BASE={bootstrap(session)}")
-    for secret, variable in (("ca", "SSL_CERT_FILE"), ("pip", "PIP_CONFIG_FILE")):
-        if os.environ.get(variable):
-            build.append(f"--secret=id={secret},src={os.environ[variable]}")
+    if certificates := os.environ.get("SSL_CERT_FILE"):
+        build += [f"--secret=id=ca,src={certificates}", "--build-arg=PIP_CERT=/run/secrets/ca"]
+    if pip_config := os.environ.get("PIP_CONFIG_FILE"):
+        build.append(f"--secret=id=pip,src={pip_config}")
     session.run(options.engine, "build", "--tag=adpatch-bench", *build, ".")
     session.env.update(ADPATCH_TEST_ENGINE=options.engine, ADPATCH_TEST_REHEARSAL=json.dumps(rehearsal))
     run(session, "pytest", "-v", "--durations=0", "tests/system/test_image.py")

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from adpatch.cli import machine, plugins, results, suites
+from adpatch.cli import machine, plugins, prepare, results, suites
 from adpatch.errors import ExitCode, IncompleteError, InputError
 
 COMMANDS = (
     suites.run,
     suites.plan,
     suites.check,
+    prepare.prepare,
     suites.report,
     suites.tune,
     results.stats,
