@@ -137,14 +137,16 @@ def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels,
     for layer in (ours, stock):
         layer.build(inputs.shape)
     stock.set_weights(ours.get_weights())
-    found = []
-    for layer in (ours, stock):
+
+    def values_and_gradients(layer):
         with tf.GradientTape() as tape:
             tape.watch(inputs)
             outputs = layer(inputs)
             loss = tf.reduce_mean(outputs**2)
-        found.append([outputs, *tape.gradient(loss, [inputs, *layer.trainable_variables])])
-    for value, expected in zip(*found, strict=True):
+        return [outputs, *tape.gradient(loss, [inputs, *layer.trainable_variables])]
+
+    found = [*values_and_gradients(ours), *tf.function(lambda: values_and_gradients(ours), autograph=False)()]
+    for value, expected in zip(found, 2 * values_and_gradients(stock), strict=True):
         # By norm, since rounding can move the odd maximum to its neighbour.
         assert np.linalg.norm(value - expected) <= 3e-3 * np.linalg.norm(expected)
 

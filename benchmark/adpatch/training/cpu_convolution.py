@@ -31,7 +31,7 @@ def _with_narrow_output(inputs: Any, kernel: Any) -> Any:
 
 
 def _with_narrow_input(inputs: Any, kernel: Any) -> Any:
-    return _max_pool(_convolution(inputs, kernel), (2, 2, 2))
+    return _max_pool(_convolution(inputs, tf.convert_to_tensor(kernel)), (2, 2, 2))
 
 
 @tf.custom_gradient
