@@ -111,7 +111,7 @@ def python(*arguments: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=TARGETS, help="by default all")
-    parser.add_argument("--epochs", type=int, default=5, help="of the full-size cases")
+    parser.add_argument("--epochs", type=int, default=3, help="of the full-size cases")
     parser.add_argument("--alone", action="store_true", help="leave out the yardstick")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:

@@ -1,6 +1,7 @@
 """A 3x3x3 convolution and its max pooling on TensorFlow, arranged to suit a CPU."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -15,8 +16,8 @@ def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], A
     """What `plain(inputs, kernel)` gives."""
     batch, *shape, channels = inputs.shape
     function = plain
-    if pool == 2 and shape[2] % 2 == 0 and min(shape) >= 3 and channels <= NARROW:
-        function = _with_narrow_output if kernel.shape[-1] <= NARROW else _with_narrow_input
+    if min(shape) >= 3 and channels <= NARROW:
+        function = partial(_with_narrow_output if kernel.shape[-1] <= NARROW else _with_narrow_input, pool=pool)
     chunks = min(batch * prod(shape) * kernel.shape[-1] // VALUES_PER_CHUNK, batch) if batch else 1
     if chunks < 2:
         return function(inputs, kernel)
@@ -26,12 +27,13 @@ def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], A
     return tf.concat([function(*chunk) for chunk in zip(tf.split(inputs, sizes), kernels, strict=True)], 0)
 
 
-def _with_narrow_output(inputs: Any, kernel: Any) -> Any:
-    return _max_pool(_unpaired(_max_pool(_in_pairs(inputs, kernel), (2, 2, 1))), (1, 1, 2))
+def _with_narrow_output(inputs: Any, kernel: Any, pool: int) -> Any:
+    pairs = _max_pool(_in_pairs(inputs, kernel), (pool, pool, 1))
+    return _max_pool(_unpaired(pairs, inputs.shape[3]), (1, 1, pool))
 
 
-def _with_narrow_input(inputs: Any, kernel: Any) -> Any:
-    return _max_pool(_convolution(inputs, tf.convert_to_tensor(kernel)), (2, 2, 2))
+def _with_narrow_input(inputs: Any, kernel: Any, pool: int) -> Any:
+    return _max_pool(_convolution(inputs, tf.convert_to_tensor(kernel)), (pool, pool, pool))
 
 
 @tf.custom_gradient
@@ -43,7 +45,7 @@ def _convolution(inputs: Any, kernel: Any) -> Any:
         of_kernel = tf.raw_ops.Conv3DBackpropFilterV2(
             input=inputs, filter_sizes=kernel.shape, out_backprop=upstream, strides=STRIDES, padding="SAME"
         )
-        return _unpaired(_in_pairs(upstream, mirrored)), of_kernel
+        return _unpaired(_in_pairs(upstream, mirrored), inputs.shape[3]), of_kernel
 
     return tf.nn.conv3d(inputs, kernel, STRIDES, "SAME"), gradients
 
@@ -54,9 +56,10 @@ def _in_pairs(inputs: Any, kernel: Any) -> Any:
     return tf.nn.conv3d(inputs, shifted, (1, 1, 1, 2, 1), "SAME")
 
 
-def _unpaired(pairs: Any) -> Any:
-    _, x, y, z, channels = pairs.shape
-    return tf.reshape(pairs, (-1, x, y, 2 * z, channels // 2))  # free, where slicing would outlast the convolution
+def _unpaired(pairs: Any, z: int) -> Any:
+    _, x, y, count, channels = pairs.shape
+    rows = tf.reshape(pairs, (-1, count * channels))  # slicing five axes would outlast the convolution
+    return tf.reshape(rows[:, : -channels // 2] if z % 2 else rows, (-1, x, y, z, channels // 2))
 
 
 def _max_pool(maps: Any, window: tuple[int, int, int]) -> Any:
