@@ -1,13 +1,17 @@
 import json
+import re
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import adpatch
 from toy_study import TOY, exit_code
+
+ROOT = Path(__file__).parents[1]
 
 
 def test_help_imports_no_heavy_library():
@@ -17,6 +21,16 @@ def test_help_imports_no_heavy_library():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "doctor" in done.stdout
     assert not {"numpy", "pandas", "pydantic", "keras"} & set(done.stderr.split())
+
+
+def test_every_command_in_the_manual_exists(capsys):
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    words = {word for page in pages for word in re.findall(r"(?:^|`)adpatch-bench ([a-z]+) ", page.read_text(), re.M)}
+    commands = words - {path.stem for path in ROOT.glob("suites/*.yaml")}
+    assert {"prepare", "check", "compare", "plugins"} <= commands
+    for command in commands:
+        assert exit_code(command, "--help") == 0
+        assert f"adpatch-bench {command} " in capsys.readouterr().out
 
 
 def test_with_no_data_a_run_is_a_rehearsal_and_says_so_first(toy, monkeypatch, capsys):
@@ -32,7 +46,7 @@ def test_with_no_data_a_run_is_a_rehearsal_and_says_so_first(toy, monkeypatch, c
     assert list(scores.columns[:7]) == ["arm", "repeat", "acc", "sen", "spe", "f1", "auc"]
 
     work = toy.work = toy.folder / ".adpatch"
-    assert (stat.S_IMODE(work.stat().st_mode), (work / ".gitignore").read_text()) == (0o700, "*\n")
+    assert (stat.S_IMODE(work.stat().st_mode), (work / ".gitignore").read_text().splitlines()[-1]) == (0o700, "*")
     assert {"subject", "label", "path"} <= set(toy.private("cohort.csv"))
     assert toy.private("splits.csv").groupby("part").size().to_dict() == {"test": 40, "train": 138, "validation": 22}
     matched = toy.private().query("matched")
@@ -73,6 +87,7 @@ def test_plan_measure_scales_a_trial_to_the_whole_run(toy, capsys, monkeypatch):
     [
         (["--data", "nowhere"], "nowhere"),
         (["--data", ""], "data: is empty"),
+        (["--set", "test_data=' '"], "test_data: is empty"),
         (["--only", "aa"], "did you mean 'a'"),
         (["--shard", "2/2"], "shards count from 0"),
         (["--jobs", "0"], "1 or more"),
@@ -108,6 +123,29 @@ def test_the_private_folder_may_not_lie_in_the_published_one(toy, capsys):
     toy.work = toy.out / "work"
     assert toy.cli() == 2
     assert "would hold the private" in capsys.readouterr().err
+
+
+def test_a_users_folder_is_never_taken_for_the_private_one(toy, capsys):
+    theirs = toy.work / "toy-synthetic/cohort.csv"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("mine")
+    assert [toy.cli(command=command) for command in ("run", "check")] == [2, 2]
+    assert "holds files that no run wrote" in capsys.readouterr().err
+    assert theirs.read_text() == "mine"
+
+
+def test_a_partial_run_that_could_not_replace_the_report_is_refused_first(toy, capsys):
+    assert toy.cli() == 0
+    toy.forget()
+    assert toy.cli("--only", "a", "--set", "seed=1") == 2
+    assert "holds a complete report" in capsys.readouterr().err
+    assert not toy.events("network")
+
+
+def test_a_fusion_after_a_network_that_is_not_keras_has_no_made_up_size(toy):
+    toy.change(repeats=1, max_epochs=1, arms={"a": TOY | {"fusion": "concat"}})
+    assert toy.cli() == 0
+    assert pd.read_csv(toy.out / "cost.csv")["fusion_parameters"].isna().all()
 
 
 def test_a_container_without_mounts_says_so(toy, capsys, monkeypatch):

@@ -1,5 +1,6 @@
 """Whatever stops a run, the same command ends with the predictions of an undisturbed one."""
 
+import errno
 import gzip
 import json
 import os
@@ -69,8 +70,9 @@ def test_a_run_killed_in_the_middle_of_any_write_goes_on(toy, undisturbed):
     assert_same_predictions(toy.train().predictions, undisturbed)
 
 
-def test_a_worker_killed_for_memory_is_replaced(toy, undisturbed, monkeypatch, capsys):
-    monkeypatch.setenv("TOY_KILL", "1")
+@pytest.mark.parametrize("how", ["alone", "leaving a child"])
+def test_a_worker_killed_for_memory_is_replaced(toy, undisturbed, monkeypatch, capsys, how):
+    monkeypatch.setenv("TOY_KILL", how)
     assert_same_predictions(toy.train().predictions, undisturbed)
     assert "lack of memory" in capsys.readouterr().err
     assert len(toy.events("network")) == NETWORKS + 1
@@ -93,6 +95,16 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(toy, undisturbed):
     toy.forget()
     assert_same_predictions(toy.train().predictions, undisturbed)
     assert len(toy.events("network")) <= NETWORKS / 2
+
+
+@pytest.mark.parametrize("place", ["adpatch.report.write._render", "adpatch.store.replacing"])
+def test_a_full_disk_is_never_called_bad_input(toy, monkeypatch, capsys, place):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(place, full)
+    assert toy.cli() == 3
+    assert "No space left" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("damage", ["truncated", "flipped"])
@@ -138,7 +150,10 @@ def test_shards_add_up_to_a_local_run(toy, undisturbed):
 def test_failing_jobs_stop_no_other_and_the_report_names_nobody(toy, undisturbed, capsys):
     table = toy.write_maps(toy.train().dataset)
     (toy.folder / "maps" / table["path"][3]).unlink()
-    faulty = {fault: TOY | {"network": {"name": "centroid", "fault": fault}} for fault in ("raise", "nan", "crash")}
+    faulty = {
+        fault: TOY | {"network": {"name": "centroid", "fault": fault}}
+        for fault in ("raise", "nan", "crash", "memory", "history")
+    }
     toy.change(data="maps/cohort.csv", cohort={"missing": "exclude"}, repeats=1, arms=faulty | {"a": TOY})
     assert toy.cli() == 3
     assert "could not read" in capsys.readouterr().err
@@ -148,6 +163,8 @@ def test_failing_jobs_stop_no_other_and_the_report_names_nobody(toy, undisturbed
     assert "RuntimeError" in reasons["raise"]
     assert "lower learning_rate" in reasons["nan"]
     assert "killed" in reasons["crash"]
+    assert "ran out of memory" in reasons["memory"]
+    assert "TypeError" in reasons["history"]
     files = [path for path in toy.out.rglob("*") if path.is_file()]
     assert len(files) > 10
     for path in files:

@@ -107,17 +107,43 @@ def test_a_second_cohort_is_scored_and_changes_nothing_else(toy):
     assert score(both.test_predictions)["auc"].mean() > 0.6
 
 
-@pytest.mark.parametrize("shared", ["ID", "image"])
+@pytest.mark.parametrize("shared", ["ID", "image", "image saved as integers"])
 def test_a_second_cohort_that_shares_a_person_is_refused(toy, shared):
     toy.change(test_data="synthetic", box=BOX | {"smooth_fwhm_mm": 0})
     results = toy.train()
     toy.write_maps(results.dataset)
-    table = toy.write_maps(results.dataset if shared == "image" else results.test_dataset, "other")
-    names = table["subject"].str.replace("SYN", "NEW").where((table.index > 0) | (shared == "image"), "sub-syn0001")
+    table = toy.write_maps(results.test_dataset if shared == "ID" else results.dataset, "other")
+    for path in (toy.folder / "other").glob("*.nii") if "integers" in shared else ():
+        image = nib.load(path, mmap=False)
+        nib.save(nib.Nifti1Image(image.get_fdata(), image.affine, dtype=np.int16), path)
+    names = table["subject"].str.replace("SYN", "NEW").where((table.index > 0) | (shared != "ID"), "sub-syn0001")
     table.assign(subject=names).to_csv(toy.folder / "other/cohort.csv", index=False)
     toy.change(data="maps/cohort.csv", test_data="other/cohort.csv")
     with pytest.raises(InputError, match=r"test_data: \d+ of its people.*(NEW|syn)0001"):
         toy.train()
+
+
+def test_a_second_cohort_that_was_smoothed_differently_is_flagged(toy):
+    toy.change(test_data="synthetic")
+    results = toy.train()
+    assert not results.test_dataset.warnings
+    toy.write_maps(results.dataset)
+    table = toy.write_maps(results.test_dataset, "other")
+    table.assign(subject="B" + table["subject"]).to_csv(toy.folder / "other/cohort.csv", index=False)
+    toy.change(data="maps/cohort.csv", test_data="other/cohort.csv", test_cohort={"smoothed_fwhm_mm": 8})
+    assert toy.cli() == 0
+    assert "smoothing (8 mm) is not the training" in (toy.out / "report.md").read_text().replace("\\", "")
+
+
+def test_learned_patches_replay_only_on_the_split_that_they_were_learned_on(toy, capsys):
+    toy.change(arms={"a": TOY | {"sampler": {"name": "ttest", "size": 4, "count": 2}}})
+    assert toy.cli() == 0
+    learned = toy.private()
+    toy.change(arms={"a": TOY | {"sampler": {"name": "file", "path": "out/patches.csv"}}})
+    assert toy.train().predictions["probability"].tolist() == pytest.approx(learned["probability"].tolist())
+    for change in ("seed=1", "split.test=0.3", "synthetic.positive=17"):
+        assert toy.cli("--set", change, command="plan") == 2
+        assert "may have been learned from our test subjects" in capsys.readouterr().err
 
 
 def test_the_best_arm_is_chosen_by_validation_scores_in_each_repeat(toy):

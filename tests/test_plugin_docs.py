@@ -87,6 +87,6 @@ def test_every_shipped_method_is_in_the_beyond_suite_and_the_docs():
     arms = resolve_methods(load_suite(ROOT / "suites/beyond.yaml"), registry).arms.values()
     (ours,) = registry.installed
     rows = re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/methods.md").read_text(), re.MULTILINE)
-    assert sorted(rows) == sorted(name for kind in KINDS for name in ours.methods[kind])
+    assert set(rows) == {name for kind in KINDS for name in ours.methods[kind]}
     assert {getattr(arm, kind).name for arm in arms for kind in KINDS} == set(rows)
     assert any(arm.shuffle_labels for arm in arms)

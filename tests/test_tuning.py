@@ -6,7 +6,7 @@ from adpatch.jobs.planning import Planner
 from adpatch.jobs.study import open_study
 from toy_study import TOY
 
-GRID = {"folds": 2, "learning_rate": [1e-8, 1e-3, 1e30], "batch_size": [8], "dropout": [0.5], "epochs": [1, 12]}
+GRID = {"folds": 2, "learning_rate": [1e-3, 1e30], "batch_size": [8], "dropout": [0.5], "epochs": [1, 12]}
 
 
 def planned(toy, *settings):
@@ -33,7 +33,8 @@ def test_each_repeat_is_tuned_on_its_own_training_subjects(toy, capsys, monkeypa
         train, held_out = (set(job.parts[part].rows) for part in job.parts)
         assert train | held_out == set(tuned["baseline", 0 if "repeat 0" in job.label else 1].split.train)
         assert not train & held_out
-    scores = pd.read_csv(toy.out / "tuning.csv").query("setting == 'learning_rate'")
+    scores = pd.read_csv(toy.work / "toy-synthetic/tuning.csv").query("setting == 'learning_rate'")
+    assert set(scores["value"]) == {1e-8, 1e-3, 1e30}  # the arm's own value competes, listed or not
     assert scores.query("value > 1")["accuracy"].isna().all()
     rates = {key: each.job.networks[0].recipe.training.learning_rate for key, each in tuned.items()}
     best = scores.loc[scores.groupby("repeat")["accuracy"].idxmax(), "value"].tolist()

@@ -50,7 +50,11 @@ class Centroid(adpatch.Network):
         if self.fault == "raise":
             raise RuntimeError(f"could not read {Path.cwd()}/SYN0001")
         if self.fault == "crash" or (os.environ.get("TOY_KILL") and once("killed")):
+            if os.environ.get("TOY_KILL") == "leaving a child" and not os.fork():
+                time.sleep(600)
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "memory":
+            np.ones(2**58)
         time.sleep(float(os.environ.get("TOY_SLEEP", 0)))
         x = np.asarray(train.volumes).reshape(len(train.labels), -1)
         positive, negative = x[train.labels == 1].mean(0), x[train.labels == 0].mean(0)
@@ -61,7 +65,7 @@ class Centroid(adpatch.Network):
             score = (np.asarray(crops.volumes).reshape(len(crops.volumes), -1) - (positive + negative) / 2) @ direction
             return np.where(self.fault == "nan", np.nan, 0.5 + np.tanh(score) / 2), score[:, None]
 
-        return adpatch.FittedNetwork(predict)
+        return adpatch.FittedNetwork(predict, [(0.5,)] if self.fault == "history" else [])
 
 
 class Mean(adpatch.Fusion):

@@ -89,6 +89,7 @@ class TrainingSet:
     labels: np.ndarray  # 1 is positive
     volumes: VolumeStack
     repeat: int = 0
+    tested_on: str = ""  # a fingerprint of the test set, which names nobody
 
 
 @dataclass(frozen=True)

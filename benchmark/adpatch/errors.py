@@ -1,5 +1,6 @@
 """What can go wrong, and the exit code that says so."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
@@ -45,6 +46,10 @@ class FitError(Exception):
 
 class DivergedError(FitError):
     """A fit whose numbers stopped being finite."""
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

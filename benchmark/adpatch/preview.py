@@ -61,7 +61,7 @@ def format_plan(facts: dict[str, Any]) -> str:
         rows.append([name, len(arm["patches"]), ", ".join(sizes), arm["network_parameters"], arm["fusion_parameters"]])
     headers = ["Arm", "Patches", "Size", "Parameters a network", "Fusion parameters"]
     lines = [
-        tabulate(rows, headers, intfmt=",", disable_numparse=[0]),
+        tabulate(rows, headers, intfmt=",", missingval="unknown", disable_numparse=[0]),
         "",
         f"Networks: {facts['fits']:,}, of which {facts['fits_left']:,} are left to fit",
         f"Memory: up to about {facts['worker_memory_gb']:.1f} GB a worker",

@@ -21,7 +21,7 @@ class Layer:
 @dataclass(frozen=True)
 class ArmSize:
     network_parameters: int  # of one first-stage network
-    fusion_parameters: int
+    fusion_parameters: int | None  # None where only fitting tells the length of the features
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Results:
     splits: pd.DataFrame  # repeat, subject, part
     # arm, repeat, train_positive, train_negative, test_positive, test_negative (the whole test set)
     counts: pd.DataFrame
-    patches: pd.DataFrame  # arm, repeat, patch, x, y, z, size_x, size_y, size_z, centre_x_mm, centre_y_mm, centre_z_mm
+    # arm, repeat, patch, x, y, z, size_x, size_y, size_z, centre_x_mm, centre_y_mm, centre_z_mm, tested_on
+    patches: pd.DataFrame
     predictions: pd.DataFrame  # arm, repeat, subject, label, probability, matched: finished repeats' test subjects
     patch_predictions: pd.DataFrame  # the same, with `patch`
     # arm, repeat, stage (network or fusion), patch (-1 for a fusion), key (equal where arms share a fit), epochs,

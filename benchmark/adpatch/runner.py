@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,11 @@ def run(
 def run_study(study: Study, placement: Placement, only: Sequence[str] = (), force: bool = False) -> Outcome | None:
     """None for a shard, which leaves the report to `report_study`."""
     arms = _selected(study, only)
+    check = partial(
+        check_destination, study.out, study.dataset, force=force, suite=study.suite, second=study.test_dataset
+    )
     if not placement.shard:
-        check_destination(study.out, study.dataset, force=force, suite=study.suite)
+        check()
     _warn_unless_mounted(study)
     with Engine(study, placement) as engine:
         planned = engine.planner.plan()
@@ -66,6 +70,8 @@ def run_study(study: Study, placement: Placement, only: Sequence[str] = (), forc
         engine.sizes.architectures(planned)
         jobs = engine.share(merged_jobs(each for each in planned if each.arm in arms))
         pending = engine.pending(jobs)
+        if only and not placement.shard:
+            check(complete=engine.pending(merged_jobs(planned)) <= pending)
         engine.choose_workers(jobs, pending)
         for explanation in ledger.why_outdated(study, planned, pending):
             say(explanation)
@@ -102,6 +108,10 @@ def what_is_missing(results: Results) -> str:
 
 
 def _report(study: Study, results: Results, arms: Sequence[str], force: bool) -> Outcome:
+    study.write_private("predictions.csv", results.predictions)
+    study.write_private("patch_predictions.csv", results.patch_predictions)
+    if results.test_predictions is not None:
+        study.write_private("test_predictions.csv", results.test_predictions)
     complete = not results.missing["arm"].isin(arms).any()
     try:
         tables = write_report(results, study.out, force=force)
@@ -109,10 +119,6 @@ def _report(study: Study, results: Results, arms: Sequence[str], force: bool) ->
         if complete:
             raise
         raise IncompleteError(f"{what_is_missing(results)}\n{error}") from error
-    study.write_private("predictions.csv", results.predictions)
-    study.write_private("patch_predictions.csv", results.patch_predictions)
-    if results.test_predictions is not None:
-        study.write_private("test_predictions.csv", results.test_predictions)
     say(f"Report: {study.out / 'report.html'}")
     return Outcome(results, tables, complete)
 

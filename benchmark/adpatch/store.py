@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from adpatch.errors import InputError
+from adpatch.errors import InputError, is_disk_full
 
 FOLDER = ".store-v1"  # hidden, so that it is no suite's name
+IGNORE_ALL = b"# Private files of adpatch-bench.\n*\n"  # also marks a folder as ours
 
 
 @contextmanager
@@ -69,15 +70,22 @@ class Store:
             with replacing(self.root / "writable") as probe:
                 probe.touch()
         except OSError as error:
+            if is_disk_full(error):
+                raise
             raise InputError(f"{work}: cannot write the work folder ({error.strerror}); give another --work") from error
 
     def private_folder(self, name: str) -> Path:
         """A folder that only its owner can read and that git ignores, wherever `--work` points."""
         folder = self.work / name
         folder.mkdir(mode=0o700, exist_ok=True)
-        if not (folder / ".gitignore").exists():
-            with replacing(folder / ".gitignore") as ignore:
-                ignore.write_text("*\n")
+        used, ignore = any(folder.glob("[!.]*")), folder / ".gitignore"
+        if not (ignore.is_file() and ignore.read_bytes() == IGNORE_ALL):
+            if used:
+                raise InputError(
+                    f"{folder}: holds files that no run wrote, and they could be replaced; give another --work"
+                )
+            with replacing(ignore) as temporary:
+                temporary.write_bytes(IGNORE_ALL)
         return folder
 
     def path(self, kind: str, key: str, suffix: str = ".npz") -> Path:

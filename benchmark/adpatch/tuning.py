@@ -72,12 +72,12 @@ def tune_study(study: Study, placement: Placement, dry_run: bool = False) -> pd.
         columns=["repeat", "setting", "value", "accuracy"],
     )
     winners = {each.repeat: _winners(suite.arms[name], scores[scores["repeat"] == each.repeat]) for each in planned}
-    tested_on = {each.repeat: engine.planner.fingerprint(each.split.test) for each in planned}
+    tested_on = {each.repeat: each.tested_on for each in planned}
     with replacing(study.folder / "tuned.yaml") as temporary:
         temporary.write_text(yaml.safe_dump(_tuned_suite(suite, winners, tested_on), sort_keys=False))
-    with replacing(study.out / "tuning.csv") as temporary:
+    with replacing(study.folder / "tuning.csv") as temporary:
         write_csv(scores.assign(data="SYNTHETIC") if suite.data == "synthetic" else scores, temporary)
-    say(f"Scores: {study.out / 'tuning.csv'}\nThe tuned suite: adpatch-bench {study.folder / 'tuned.yaml'}")
+    say(f"Scores: {study.folder / 'tuning.csv'}\nThe tuned suite: adpatch-bench {study.folder / 'tuned.yaml'}")
     return pd.DataFrame([{"repeat": repeat, **values} for repeat, values in winners.items()]).astype(object)
 
 
@@ -90,7 +90,7 @@ def _settings(arm: Arm) -> dict[str, Any]:
 def _candidates(engine: Engine, each: ArmRepeat) -> Iterator[Candidate]:
     suite, planner = engine.study.suite, engine.planner
     arm, grid = suite.arms[each.arm], suite.tune
-    epochs = sorted({min(count, suite.max_epochs or count) for count in grid.epochs})
+    epochs = sorted({min(count, suite.max_epochs or count) for count in (*grid.epochs, arm.training.epochs)})
     labels = np.array(each.job.parts["train"].labels)
     if np.bincount(labels).min() < grid.folds:
         raise InputError(f"{suite.where('tune', 'folds')}: a class has fewer training subjects than that; use fewer")
@@ -119,10 +119,10 @@ def _candidates(engine: Engine, each: ArmRepeat) -> Iterator[Candidate]:
         ]
 
     # One curve of the arm as it is serves for every count of epochs, and for each setting's present value.
-    curve = folds("as it is", epochs=max(*epochs, arm.training.epochs))
+    curve = folds("as it is", epochs=max(epochs))
     yield from (Candidate(each.repeat, "epochs", count, count, curve) for count in epochs)
     for setting, present in _settings(arm).items():
-        for value in getattr(grid, setting) if setting != "epochs" else ():
+        for value in dict.fromkeys([*getattr(grid, setting), present]) if setting != "epochs" else ():
             jobs = curve if value == present else folds(f"{setting} {value:g}", **{setting: value})
             yield Candidate(each.repeat, setting, value, arm.training.epochs, jobs)
 

@@ -15,7 +15,6 @@ from adpatch.volumes.grid import Upright, into_box
 from adpatch.volumes.nifti import read_image
 
 AOMIC_GRID = Box(shape=(91, 109, 91), first_voxel_mm=(90, -126, -72), voxel_mm=2)
-PREPARE = "import typer; from adpatch.cli.prepare import prepare; typer.run(prepare)"
 SCANS = {"aomic": "aomic_sub-0001_orig.mgz", "studyforrest": "studyforrest-dicom.tar.gz"}
 
 
@@ -33,7 +32,7 @@ def correlations(made: Path, references: Path) -> str:
 
 def timed(scan: Path, dest: Path) -> str:
     started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-c", PREPARE, scan, dest], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, "-m", "adpatch", "prepare", scan, dest], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     return (
         f"{scan.name}: exit code {os.waitstatus_to_exitcode(status)}, {time.monotonic() - started:.0f} s, "

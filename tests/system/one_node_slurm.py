@@ -84,7 +84,7 @@ def main(command):
 
         config = folder / "slurm.conf"
         config.write_text(CONFIG.format(host=host, address=address, ports=free_ports(address), folder=folder))
-        os.environ["SLURM_CONF"] = str(config)
+        os.environ.update(SLURM_CONF=str(config), ADPATCH_TEST_SLURM="1")
         (folder / "munge.key-file").write_bytes(os.urandom(128))
         files = [f"--{name}={folder}/munge.{name}" for name in ("socket", "key-file", "pid-file", "seed-file")]
         start("munged", "--foreground", "--force", *files)  # forced, since only root may enter the folder

@@ -8,7 +8,7 @@ import pytest
 
 from toy_study import TOY, Toy, assert_same_predictions, wait_for
 
-pytestmark = pytest.mark.skipif("SLURM_CONF" not in os.environ, reason="run by `nox -s slurm`")
+pytestmark = pytest.mark.skipif("ADPATCH_TEST_SLURM" not in os.environ, reason="run by `nox -s slurm`")
 
 RESOURCES = {"gpus": 0, "cpus": 1, "memory_gb": 2, "minutes": 10}
 

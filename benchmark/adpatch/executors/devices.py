@@ -37,7 +37,7 @@ def find_cards(device: str, *, insist: bool = True) -> list[Card]:
     """The cards to use; none means the CPU. With `insist`, a card that lacks a driver is an error too."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     hidden = device == "cpu" or visible in ("", "-1", "NoDevFiles")
-    cards = [] if hidden else _listed_cards(visible)
+    cards = [] if hidden else _listed_cards(visible, insist)
     if not cards and not hidden and insist and _card_on_bus():
         raise InputError(
             "This machine has an NVIDIA card, but no driver for it is in reach. Install the driver, give a container "
@@ -48,12 +48,12 @@ def find_cards(device: str, *, insist: bool = True) -> list[Card]:
     return cards
 
 
-def _listed_cards(visible: str | None) -> list[Card]:
+def _listed_cards(visible: str | None, insist: bool) -> list[Card]:
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    if answer.returncode and _card_on_bus():
+    if answer.returncode and insist and _card_on_bus():
         cause = (answer.stdout + answer.stderr).strip()
         raise InputError(f"An NVIDIA card is present, but nvidia-smi fails: {cause}\nMend the driver, {CPU_INSTEAD}")
     rows = [line.split(", ") for line in answer.stdout.splitlines() if not answer.returncode]

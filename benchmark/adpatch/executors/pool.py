@@ -52,9 +52,12 @@ class _Worker:
         with suppress(ConnectionError):  # a death shows when we next listen
             self.connection.send(task)
 
-    def stop(self) -> int:
+    def kill(self) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
+
+    def stop(self) -> int:
+        self.kill()
         self.process.communicate()
         self.connection.close()
         return self.process.returncode
@@ -100,8 +103,12 @@ class Pool:
             busy = {worker.connection: slot for slot, worker in self.workers.items() if worker.task}
             if not busy:
                 return
-            for connection in wait(list(busy)):
-                yield from self._listen(busy[connection], finished)  # type: ignore[index]
+            ready = wait(list(busy), timeout=1)
+            for connection, slot in busy.items():
+                if connection in ready:
+                    yield from self._listen(slot, finished)
+                elif self.workers[slot].process.poll() is not None:
+                    self.workers[slot].kill()  # a child that it forked holds the connection open
 
     def start(self, slot: int) -> _Worker:
         if slot not in self.workers:

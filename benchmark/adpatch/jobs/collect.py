@@ -24,7 +24,13 @@ MEASURES = ["seconds", "peak_memory_mb", "calibration_gflops"]
 SCORED = ["subject", "label", "probability"]
 COLUMNS = {
     "counts": ["train_positive", "train_negative", "test_positive", "test_negative"],
-    "patches": ["patch", *"xyz", *(f"size_{axis}" for axis in "xyz"), *(f"centre_{axis}_mm" for axis in "xyz")],
+    "patches": [
+        "patch",
+        *"xyz",
+        *(f"size_{axis}" for axis in "xyz"),
+        *(f"centre_{axis}_mm" for axis in "xyz"),
+        "tested_on",
+    ],
     "predictions": [*SCORED, "matched"],
     "patch_predictions": ["patch", *SCORED, "matched"],
     "test_predictions": SCORED,
@@ -97,7 +103,7 @@ class _Collector:
         rows["counts"].append([int((self.labels[part] == label).sum()) for part in parts for label in CLASSES])
         for number, patch in enumerate(each.patches):
             centre = self.study.suite.box.affine @ [*(patch.corner + (np.array(patch.size) - 1) / 2), 1]
-            rows["patches"].append([number, *patch.corner, *patch.size, *centre[:3]])
+            rows["patches"].append([number, *patch.corner, *patch.size, *centre[:3], each.tested_on])
 
         entries = [entry for fit in each.job.fits if (entry := self.study.store.load("fits", fit.key))]
         if len(entries) < len(each.job.fits):

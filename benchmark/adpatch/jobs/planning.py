@@ -11,13 +11,14 @@ import numpy as np
 
 from adpatch.contracts import Patch, Training, TrainingSet
 from adpatch.errors import InputError, OptionError
-from adpatch.hashing import digest, seeded
+from adpatch.hashing import digest, seeded, seeded_for_plugin
 from adpatch.jobs.job import Fit, Job, Part, Recipe
 from adpatch.jobs.software import method_source, software
 from adpatch.jobs.study import Study
 from adpatch.patches import crop, sample
 from adpatch.registry.plugin import explain
 from adpatch.splits import Split, split
+from adpatch.suite.methods import options_of
 from adpatch.suite.model import MethodChoice, Tuned
 from adpatch.volumes.model import Dataset
 
@@ -29,6 +30,7 @@ class ArmRepeat:
     arm: str
     repeat: int
     split: Split
+    tested_on: str  # a fingerprint of its test set
     job: Job
     ingredients: dict[str, str]  # hashes of what its keys are made of, named for users
 
@@ -58,7 +60,7 @@ class Planner:
         return planned
 
     def recipe(self, kind: str, choice: MethodChoice, training: Training) -> Recipe:
-        options = self.study.registry.create(kind, choice.name, choice.options).model_dump(mode="json", by_alias=True)
+        options = options_of(self.study.registry.create(kind, choice.name, choice.options))
         return Recipe(kind, choice.name, options, self._source(kind, choice), training)
 
     def networks(
@@ -86,10 +88,6 @@ class Planner:
         values = {str(name): column.where(column.notna(), np.nan).tolist() for name, column in covariates.items()}
         return Part(dataset.path, rows.tolist(), values, [int(label) for label in labels])
 
-    def fingerprint(self, rows: np.ndarray) -> str:
-        """Of who is in a set."""
-        return digest(self.study.dataset.fingerprint, rows.tolist())
-
     @cached_property
     def _voxels(self) -> str:
         return digest([dataset.digests for dataset in (self.study.dataset, self.study.test_dataset) if dataset])
@@ -97,9 +95,10 @@ class Planner:
     def _arm_repeat(self, name: str, repeat: int) -> ArmRepeat:
         suite, arm = self.suite, self.suite.arms[name]
         rows = self._split(name, repeat, arm.train_fraction)
-        tuned = self._tuned(name, repeat, rows)
+        tested_on = digest(self.study.dataset.fingerprint, rows.test.tolist())
+        tuned = self._tuned(name, repeat, tested_on)
         parts = self._parts(rows, repeat, arm.shuffle_labels)
-        patches = self._patches(name, repeat, parts["train"])
+        patches = self._patches(name, repeat, parts["train"], tested_on)
         choice = arm.network.model_copy(update=tuned.network)
         network = self.recipe("network", choice, suite.capped(arm.training, tuned.training))
         networks, ingredients = self.networks(network, patches, parts, repeat)
@@ -112,7 +111,7 @@ class Planner:
         job = Job(
             label, self.study.store.work, suite.plugins, self.software, parts, suite.downsample, networks, [fusion]
         )
-        return ArmRepeat(name, repeat, rows, job, ingredients)
+        return ArmRepeat(name, repeat, rows, tested_on, job, ingredients)
 
     def _split(self, name: str, repeat: int, fraction: float) -> Split:
         for share, key in ((1, ("split",)), (fraction, ("arms", name, "train_fraction"))):
@@ -122,13 +121,13 @@ class Planner:
                 raise InputError(f"{self.suite.where(*key)}: {error}; change it, or add subjects") from error
         return rows
 
-    def _tuned(self, name: str, repeat: int, rows: Split) -> Tuned:
+    def _tuned(self, name: str, repeat: int, tested_on: str) -> Tuned:
         per_repeat = self.suite.arms[name].per_repeat
         where = self.suite.where("arms", name, "per_repeat")
         if per_repeat and repeat not in per_repeat:
             raise InputError(f"{where}: has nothing for repeat {repeat}; tune it too, or set `repeats: {repeat}`")
         tuned = per_repeat.get(repeat, Tuned())
-        if tuned.tested_on not in (None, self.fingerprint(rows.test)):
+        if tuned.tested_on not in (None, tested_on):
             raise InputError(f"{where}: was tuned on another cohort or split, perhaps on our test subjects; tune again")
         return tuned
 
@@ -144,29 +143,31 @@ class Planner:
             parts["second"] = self.part(second, np.arange(len(second.digests)))
         return parts
 
-    def _patches(self, name: str, repeat: int, train: Part) -> list[Patch]:
+    def _patches(self, name: str, repeat: int, train: Part, tested_on: str) -> list[Patch]:
         choice, box, store = self.suite.arms[name].sampler, self.suite.box, self.study.store
         seed = self.suite.seed, repeat, "sampler"
-        voxels = [self.study.dataset.digests[row] for row in train.rows]
         method = choice.options, self._source("sampler", choice), self.software["library versions"]["numpy"]
-        key = digest(method, voxels, train.labels, box.model_dump(), seed)
-        if entry := store.load("patches", key):
-            return [Patch(**patch) for patch in entry.meta]
-        volumes = crop(train.volumes, train.rows, Patch(corner=(0, 0, 0), size=box.shape))
-        training_set = TrainingSet(box.shape, box.affine, np.array(train.labels), volumes, repeat)
-        where = "arms", name, "sampler"
+        key = digest(method, tested_on, train.rows, train.labels, self._voxels, box.model_dump(), seed)
+        with store.claim(key):  # so that shards agree, even on a sampler that ignores its seed
+            if entry := store.load("patches", key):
+                return [Patch(**patch) for patch in entry.meta]
+            volumes = crop(train.volumes, train.rows, Patch(corner=(0, 0, 0), size=box.shape))
+            training_set = TrainingSet(box.shape, box.affine, np.array(train.labels), volumes, repeat, tested_on)
+            patches = self._sample(name, training_set, seeded_for_plugin(*seed))
+            store.save("patches", key, [patch.model_dump() for patch in patches])
+        return patches
+
+    def _sample(self, name: str, train: TrainingSet, rng: np.random.Generator) -> list[Patch]:
+        choice, where = self.suite.arms[name].sampler, ("arms", name, "sampler")
         try:
             with redirect_stdout(sys.stderr):
-                sampler = self.study.registry.create("sampler", choice.name, choice.options)
-                patches = sample(sampler, training_set, seeded(*seed))
+                return sample(self.study.registry.create("sampler", choice.name, choice.options), train, rng)
         except OptionError as error:
             raise InputError(f"{self.suite.where(*where, error.option)}: {error.message}") from error
         except InputError as error:
             raise InputError(*(f"{self.suite.where(*where)}: {problem}" for problem in error.problems)) from error
         except (Exception, SystemExit) as error:
             raise InputError(f"{self.suite.where(*where)}: {explain(error, choice.name)}") from error
-        store.save("patches", key, [patch.model_dump() for patch in patches])
-        return patches
 
     def _source(self, kind: str, choice: MethodChoice) -> str:
         key = digest(kind, choice.model_dump())

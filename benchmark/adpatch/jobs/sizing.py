@@ -82,10 +82,12 @@ class Sizes:
         return tuple(self.features[fit.key] or 1 for fit in job.networks)
 
     def of_arms(self, planned: Sequence[ArmRepeat]) -> dict[str, ArmSize]:
-        first = [each for each in planned if each.repeat == 0]
-        return {
-            e.arm: ArmSize(*(self.parameters[fits[0].key] for fits in (e.job.networks, e.job.fusions))) for e in first
-        }
+        sizes = {}
+        for arm, job in ((each.arm, each.job) for each in planned if each.repeat == 0):
+            network, fusion = (self.parameters[fits[0].key] for fits in (job.networks, job.fusions))
+            known = not fusion or all(self.features[fit.key] for fit in job.networks)
+            sizes[arm] = ArmSize(network, fusion if known else None)
+        return sizes
 
     def architectures(self, planned: Sequence[ArmRepeat]) -> dict[str, list[Layer]]:
         wanted = [table.arm for table in self.study.suite.tables.values() if isinstance(table, ArchitectureTable)]

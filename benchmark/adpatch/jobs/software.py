@@ -41,7 +41,9 @@ def method_source(registry: Registry, kind: str, name: str, options: dict[str, A
     """A hash of a method's code, and of the files that its options name."""
     paths = files_among(registry.create(kind, name, options))
     files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
-    return digest(registry.describe(kind, name)["source"], [_content(file) for file in files if file.is_file()])
+    # The name counts, since one function can make the classes of several methods.
+    code = name.rpartition(":")[2], registry.describe(kind, name)["source"]
+    return digest(code, [_content(file) for file in files if file.is_file()])
 
 
 def _content(file: Path) -> str:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from adpatch.cohort.load import load_cohort
-from adpatch.cohort.names import person_key
 from adpatch.console import say
 from adpatch.errors import InputError
 from adpatch.registry import Registry
@@ -20,6 +19,7 @@ from adpatch.suite.model import Suite
 from adpatch.tabular import write_csv
 from adpatch.volumes.load import load_dataset
 from adpatch.volumes.model import Dataset
+from adpatch.volumes.pair import differences, shared_people
 from adpatch.volumes.synthetic import synthetic_dataset
 
 REHEARSAL_NOTICE = (
@@ -95,13 +95,12 @@ def _second_dataset(suite: Suite, first: Dataset, store: Store) -> Dataset | Non
     if data is None:
         return None
     second = _dataset(suite, data, suite.test_cohort, store, seed_offset=1)
-    people = second.cohort.subjects["subject"]
-    shared = pd.Series(second.digests).isin(first.digests)
-    if data != "synthetic":
-        shared |= people.map(person_key).isin(first.cohort.subjects["subject"].map(person_key))
-    if shared.any():
+    if len(shared := shared_people(first, second)):
         raise InputError(
-            f"{suite.where('test_data')}: {shared.sum()} of its people, by ID or by image, are also in the training "
-            f"cohort ({', '.join(people[shared][:5])}); remove them from one, or if only the IDs coincide, rename them"
+            f"{suite.where('test_data')}: {len(shared)} of its people, by ID or by image, are also in the training "
+            f"cohort ({', '.join(shared[:5])}); remove them from one, or if only the IDs coincide, rename them"
         )
-    return second
+    warnings = list(differences(first, second))
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    return replace(second, warnings=(*second.warnings, *warnings))

@@ -1,13 +1,14 @@
 """Does a job: from plain values to files in the store."""
 
-import errno
 import os
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from adpatch.errors import DivergedError, FitError
+from adpatch.contracts import Epoch
+from adpatch.errors import DivergedError, FitError, is_disk_full
 from adpatch.jobs.fitting import Arrays, fit_fusion, fit_network
 from adpatch.jobs.job import Failure, Fit, Job, Recipe
 from adpatch.jobs.meter import Meter
@@ -94,15 +95,17 @@ class _Worker:
         return self.registry.create(recipe.kind, recipe.name, recipe.options)
 
     def _save(self, fit: Fit, meter: Meter, history: Any, probabilities: Arrays) -> None:
-        meta = {"history": [list(map(float, epoch)) for epoch in history], **meter.read()}
+        meta = {"history": [Epoch(*map(float, epoch)) for epoch in history], **meter.read()}
         self.store.save("fits", fit.key, meta, **probabilities)
 
 
 def _failure(error: BaseException, fits: list[Fit], recipe: Recipe) -> Failure:
     keys = [fit.key for fit in fits]
-    cause = error if isinstance(error, OSError) else error.__cause__
-    if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if is_disk_full(error) or is_disk_full(error.__cause__):
         return Failure(keys, "the disk is full", "Free some space in --work, and run again.", disk_full=True)
+    # As Python, TensorFlow and JAX each say it.
+    if re.search("MemoryError|ResourceExhaustedError|RESOURCE_EXHAUSTED", f"{type(error).__name__} {error}"):
+        return Failure(keys, f"the {recipe.kind} '{recipe.name}' ran out of memory; lower --jobs or batch_size")
     if isinstance(error, FitError):
         return Failure(
             keys, f"the {recipe.kind} '{recipe.name}' failed: {error}", diverged=isinstance(error, DivergedError)

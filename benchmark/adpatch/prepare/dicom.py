@@ -38,7 +38,7 @@ def find_dcm2niix() -> str:
         return str(dcm2niix.bin)
     if program := shutil.which("dcm2niix"):
         return program
-    raise InputError("dcm2niix: not found, and DICOM needs it; install it with `pip install 'adpatch-bench[prepare]'`")
+    raise InputError("dcm2niix: not found, and DICOM needs it; install adpatch-bench with its `prepare` extra")
 
 
 def convert(files: Sequence[Path], scratch: Path) -> tuple[Path, str]:
@@ -80,6 +80,5 @@ def _choose(series: dict[Path, dict[str, Any]]) -> tuple[Path, str]:
     if not named and len(volumes) > 1:
         raise ScanError(f"none of its series is named as a T1 ({found}); put the T1 in a folder of its own")
     first = min(named or volumes, key=lambda path: series[path].get("SeriesNumber", 0))
-    return first, f"series {series[first].get('SeriesNumber')}, the first T1 of {len(series)}" if len(
-        series
-    ) > 1 else ""
+    remark = f"series {series[first].get('SeriesNumber')}, the first T1 of {len(series)}"
+    return first, remark if len(series) > 1 else ""

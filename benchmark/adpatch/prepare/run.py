@@ -11,7 +11,7 @@ import psutil
 from joblib import cpu_count
 
 from adpatch.console import progress, say
-from adpatch.errors import InputError
+from adpatch.errors import InputError, is_disk_full
 from adpatch.prepare.dicom import find_dcm2niix
 from adpatch.prepare.engines import Engine
 from adpatch.prepare.job import QUALITY, Outcome, map_path, prepare_scan
@@ -41,6 +41,8 @@ def prepare_all(source: Path, destination: Path, engine: Engine, jobs: int | Non
                 raise InputError(f"{destination}: another `prepare` is writing to it; wait for that to end")
             return _prepare_all(source, engine, ledger, jobs)
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise InputError(f"{error.filename or destination}: {error.strerror}; mend that and run again") from error
 
 

@@ -94,7 +94,7 @@ def cost_table(findings: Findings) -> Table:
     frame = by_arm.agg(fits=("fits", "mean"), seconds=("seconds", "mean"), peak_memory_mb=("peak_memory_mb", "max"))
     frame.insert(1, "epochs_per_fit", by_arm.epochs.sum() / by_arm.fits.sum())
     frame["network_parameters"] = [sizes[arm].network_parameters for arm in frame.index]
-    frame["fusion_parameters"] = [sizes[arm].fusion_parameters for arm in frame.index]
+    frame["fusion_parameters"] = pd.to_numeric([sizes[arm].fusion_parameters for arm in frame.index])
     formats = ["g", ".1f", ",.1f", ",.0f", ",.0f", ",.0f"]
     rows = [
         Row([arm, *map(wording.number, [value or None for value in values], formats)])

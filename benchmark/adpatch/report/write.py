@@ -11,7 +11,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from adpatch.errors import InputError
+from adpatch.errors import InputError, is_disk_full
 from adpatch.report import folder, markup, wording
 from adpatch.report.compose import RECORDS, compose, file_stems
 from adpatch.report.document import SYNTHETIC, Table
@@ -27,7 +27,15 @@ from adpatch.volumes.model import Dataset
 WAY_OUT = "give another --out, or --force to replace it"
 
 
-def check_destination(out: Path, dataset: Dataset, *, force: bool, suite: Suite | None = None) -> None:
+def check_destination(
+    out: Path,
+    dataset: Dataset,
+    *,
+    force: bool,
+    suite: Suite | None = None,
+    complete: bool = True,
+    second: Dataset | None = None,
+) -> None:
     """Raises now what `write_report` would raise after the training. Given the suite, it foresees more."""
     with _writing(out):
         nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
@@ -42,7 +50,7 @@ def check_destination(out: Path, dataset: Dataset, *, force: bool, suite: Suite 
             names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
             folder.refuse_foreign(out, names, earlier.files if earlier else [])
             if earlier and earlier.complete and not force:
-                _refuse_loss(out, earlier, dataset, suite)
+                _refuse_loss(out, earlier, dataset, suite, complete, second)
 
 
 def write_report(results: Results, out: Path, *, force: bool = False) -> dict[str, pd.DataFrame]:
@@ -52,7 +60,7 @@ def write_report(results: Results, out: Path, *, force: bool = False) -> dict[st
         with folder.holding(out) as new:
             earlier = read_earlier(out)
             if earlier and earlier.complete and not force:
-                _refuse_loss(out, earlier, results.dataset, results.suite, results)
+                _refuse_loss(out, earlier, results.dataset, results.suite, results.missing.empty, results.test_dataset)
             tables = _render(results, new)
             folder.swap(out, earlier.files if earlier else [])
     return tables
@@ -63,12 +71,14 @@ def _writing(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_disk_full(error):
+            raise
         cause = error.strerror or error
         raise InputError(f"{out}: cannot write the report ({cause}); mend that, or give another --out") from error
 
 
 def _refuse_loss(
-    out: Path, earlier: Earlier, dataset: Dataset, suite: Suite | None, results: Results | None = None
+    out: Path, earlier: Earlier, dataset: Dataset, suite: Suite | None, complete: bool, second: Dataset | None = None
 ) -> None:
     """Raises if the complete report `earlier` holds something that the new one would not."""
     if earlier.cohort.fingerprint != dataset.fingerprint:
@@ -82,12 +92,10 @@ def _refuse_loss(
             losses.append(f"has {suite.repeats} of its {earlier.suite.repeats} repeats")
         if earlier.test_cohort and not suite.test_data:
             losses.append("lacks its second cohort")
-    if results:
-        if not results.missing.empty:
-            losses.append("is incomplete")
-        second = results.test_dataset
-        if earlier.test_cohort and second and second.fingerprint != earlier.test_cohort.fingerprint:
-            losses.append("has another second cohort")
+    if not complete:
+        losses.append("is incomplete")
+    if earlier.test_cohort and second and second.fingerprint != earlier.test_cohort.fingerprint:
+        losses.append("has another second cohort")
     if losses:
         raise InputError(f"{out}: holds a complete report, and this run {' and '.join(losses)}; {WAY_OUT}")
 

@@ -128,6 +128,8 @@ def _dangling(suite: Suite, unused: set[str]) -> list[str]:
         if isinstance(table, ComparisonTable):
             check(table.arms, everything, "tables", name, "arms")
             check(list(dict.fromkeys(table.against.values())), everything, "tables", name, "against")
+            for key in ("against", "published", "published_distances_mm"):
+                check(list(getattr(table, key)), everything, "tables", name, key)
         else:
             check(arms_named(table), list(suite.arms), "tables", name, "arm")
     for name, arms in suite.best_of.items():
@@ -140,9 +142,12 @@ def _dangling(suite: Suite, unused: set[str]) -> list[str]:
 
 
 def _blank_data(suite: Suite, rehearsing: bool) -> list[str]:
-    if rehearsing or (suite.data or "").strip():
-        return []
-    return [f"{suite.where('data')}: is empty; name a cohort table or a folder, or leave it out for a rehearsal"]
+    given = {"data": None if rehearsing else suite.data or "", "test_data": suite.test_data}
+    return [
+        f"{suite.where(key)}: is empty; name a cohort table or a folder, or leave it out"
+        for key, value in given.items()
+        if value is not None and not value.strip()
+    ]
 
 
 def _data_path(suite: Suite, key: str) -> str:

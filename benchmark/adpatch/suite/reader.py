@@ -4,6 +4,7 @@ YAML's own guesses turn `NO` into false, `0012` into 10 and `1e-4` into text. He
 that number prints as it was written. All else stays text, and the type of the setting decides what it means.
 """
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,17 @@ from adpatch.errors import InputError
 Key = tuple[str | int, ...]
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 200_000, 30
+NO_BREAK_SPACE = re.compile(rb"^[ -]*([\w.-]+:)?\xc2\xa0", re.MULTILINE)  # as pasted from a web page
+
+
+class Unquoted(str):
+    """Text that was written without quotes."""
+
+    def guess(self) -> Any:
+        """What it means where no type says."""
+        if re.fullmatch(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)", self):
+            return float(self)
+        return {"true": True, "false": False}.get(self.lower(), str(self))
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,9 @@ def read_file(path: Path, label: str) -> Document:
         raise InputError(f"{label}: cannot be read ({error.strerror})") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{label}: is over the limit of {MAX_BYTES:,} bytes for a suite; is it the right file?")
+    if pasted := NO_BREAK_SPACE.search(content):
+        line = content.count(b"\n", 0, pasted.start()) + 1
+        raise InputError(f"{label}:{line}: has a no-break space (U+00A0), which YAML takes for a letter; retype it")
     return read(content, label, path.absolute().parent)
 
 
@@ -114,4 +129,4 @@ def _scalar(node: Any) -> Any:
                 return number(node.value)
         except ValueError:
             continue
-    return node.value
+    return node.value if node.style else Unquoted(node.value)

@@ -56,6 +56,8 @@ def load_dataset(cohort: Cohort, box: Box, settings: CohortSettings, store: Stor
         mean=array.mean,
         smoothing_fwhm_mm=float(box.smooth_fwhm_mm) if first.smoothed_fwhm_mm == 0 else first.smoothed_fwhm_mm,
         warnings=(*_unlike_template(readings), *outliers, *confounds(subjects)),
+        precisions=tuple(reading.precision for reading in readings.values()),
+        grid=_grid(first).removeprefix("on "),
     )
 
 

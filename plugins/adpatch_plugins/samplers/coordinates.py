@@ -19,10 +19,15 @@ MOST_SHOWN = 10
 def read_patches(
     path: Path, train: adpatch.TrainingSet, size: Triple | None, coordinates: str | None, arm: str | None
 ) -> list[adpatch.Patch]:
-    table = adpatch.read_table(path, optional=("arm", "repeat", "patch", "size", *XYZ, *SIZES, *CENTRES))
+    table = adpatch.read_table(path, optional=("arm", "repeat", "patch", "tested_on", "size", *XYZ, *SIZES, *CENTRES))
     table = _of_repeat(_of_arm(table, arm), train.repeat)
     require_few(len(table.rows), "path")
     _require_only_and_all_patches(table)
+    if set(table.rows.get("tested_on", ())) - {train.tested_on}:
+        raise adpatch.InputError(
+            f"{path}: was made for another cohort or split, so its patches may have been learned from our test "
+            "subjects; use the same data, box, seed and split or, if they were not, delete the column tested_on"
+        )
     centres, xyz = _columns(table, CENTRES), _columns(table, XYZ)
     if centres is None and xyz is None:
         raise adpatch.InputError(f"{path}: needs a header with the columns x, y and z, or {', '.join(CENTRES)}")
@@ -118,6 +123,6 @@ def _of_repeat(table: Any, repeat: int) -> Any:
         # Another repeat's patches may have been learned from this one's test subjects.
         raise adpatch.InputError(
             f"{table.path}: has no patches for repeat {repeat} (they count from 0); run fewer repeats or, "
-            "if the patches were not learned from these subjects, delete the column repeat"
+            "if the patches were not learned from these subjects, delete the columns repeat and tested_on"
         )
     return replace(table, rows=table.rows[repeats == repeat])
