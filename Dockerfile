@@ -1,5 +1,5 @@
 # CUDA comes as wheels from the lock file, so a slim base holds one copy of it. See docs/containers.md.
-ARG BASE=docker.io/library/debian:bookworm-slim
+ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS python
 RUN apt-get update \

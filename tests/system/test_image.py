@@ -65,7 +65,7 @@ def test_the_other_tests_are_confined_as_they_claim(run):
 def test_the_paper_rehearses_as_any_user_on_a_read_only_root(run, outputs):
     result = run("suites/paper.yaml", *OPTIONS, user=STRANGER, mounts=outputs)
     assert result.returncode == 0, result.stderr
-    assert "not on a mount" not in result.stderr
+    assert "is not mounted" not in result.stderr
     assert_rehearsed(outputs["/bench/reports"] / "paper-rehearsal")
 
 
@@ -81,7 +81,7 @@ def test_without_mounts_it_runs_and_says_what_will_be_lost(run, user):
     options = "--only=roi64", *(f"--set={setting}" for setting in quick)
     result = run("suites/paper.yaml", *options, user=user, read_only=False)
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("not on a mount") == 2
+    assert result.stderr.count("is not mounted") == 2
 
 
 @pytest.mark.parametrize("target", ["/bench/reports", "/bench/.adpatch"])
