@@ -218,3 +218,11 @@ def test_a_date_or_code_is_never_guessed(tmp_path, table, message):
     download(tmp_path, ADNI=table)
     with pytest.raises(InputError, match=message):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["", collection().replace("MPRAGE", "MPRAGE\0"), collection(scans=[])])
+def test_a_failed_export_of_the_collection_is_not_passed_over(tmp_path, text):
+    download(tmp_path, ADNIMERGE=ADNIMERGE, mine=text)
+    with pytest.raises(InputError, match=r"mine_01Jan2022\.csv"):
+        load(tmp_path)
+    assert len(load(tmp_path, table="ADNIMERGE_01Jan2022.csv").subjects) == len(PAPER)

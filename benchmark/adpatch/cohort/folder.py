@@ -83,6 +83,12 @@ def choose_tables(folder: Folder, settings: CohortSettings) -> list[str]:
     tables = ranked[min(ranked)]
     if "participants.tsv" in tables:  # derivatives repeat it
         tables = {name: form for name, form in tables.items() if not name.endswith("/participants.tsv")}
+    if problems and set(tables.values()) & set(ADNI_FORMATS):  # a LONI collection may bear any name
+        raise InputError(
+            *abridge(problems),
+            f"{folder.root}: a table that cannot be read may be one of ADNI's, and change which scans are chosen; "
+            "mend it, or name the tables to read with `cohort.table`",
+        )
     clinical = [form for form in tables.values() if form is not LONI]
     together = set(clinical) <= {*ADNI_FORMATS, BIDS} and len(set(clinical)) == len(clinical)
     if len(tables) > 1 and not together:

@@ -86,6 +86,8 @@ def _open(data: str, settings: CohortSettings, cache: Path) -> tuple[Folder, lis
         folder.unread.extend(
             (name, "this table is not read") for name in folder.tables if folder.root / name not in used
         )
+    if empty := [sheet.path for sheet in sheets if not sheet.rows]:
+        raise InputError(*(f"{table}: has a header but no subjects; add a row for each" for table in empty))
     if any(sheet.path.name == "participants.tsv" and "path" not in sheet.roles for sheet in sheets):
         sheets += _read(folder.root, folder.sessions, settings)
     if problems := check_columns(sheets, settings):
@@ -114,7 +116,7 @@ def _people(sheets: list[Sheet]) -> tuple[dict[str, list[Row]], list[tuple[str, 
     if labelled := [row for row in nameless if {"diagnosis", "enrolled"} & set(row.facts)]:
         raise InputError(*abridge([f"{row.place}: has a diagnosis but no subject; fill it in" for row in labelled]))
     if not people:
-        raise InputError(f"{sheets[0].path}: has a header but no subjects; add a row for each")
+        raise InputError(f"{sheets[0].path}: no row names a subject; fill them in")
     if len(people) > MAX_PEOPLE:
         raise InputError(f"{sheets[0].path}: has over {MAX_PEOPLE:,} people, the limit; keep only those needed")
     return dict(people), [(row.item, "no subject") for row in nameless]
