@@ -5,6 +5,7 @@ import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from adpatch.contracts import Epoch
@@ -15,6 +16,7 @@ from adpatch.jobs.meter import Meter
 from adpatch.jobs.software import method_source, software
 from adpatch.registry import Registry
 from adpatch.store import Store
+from adpatch.training.methods import KerasFusion, KerasNetwork
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ class _Worker:
             if not claimed:
                 return False
             if again or not self.store.load("fits", fit.key):
-                meter = Meter()
-                history, probabilities, features = fit_network(self._method(fit.recipe), fit, self.job)
+                network, meter = self._method(fit.recipe), Meter()
+                history, probabilities, features = fit_network(network, fit, self.job)
                 if self.job.fusions:
                     self.store.save("features", fit.key, **features)
                 self._save(fit, meter, history, probabilities)
@@ -70,9 +72,9 @@ class _Worker:
             try:
                 with self.store.claim(fit.key):
                     if not self.store.load("fits", fit.key):
-                        meter = Meter()
+                        fusion, meter = self._method(fit.recipe), Meter()
                         scores, features = zip(*outputs, strict=True)
-                        self._save(fit, meter, *fit_fusion(self._method(fit.recipe), fit, self.job, scores, features))
+                        self._save(fit, meter, *fit_fusion(fusion, fit, self.job, scores, features))
                 self.finished(fit.key)
             except (Exception, SystemExit) as error:
                 failures.append(_failure(error, [fit], fit.recipe))
@@ -92,7 +94,10 @@ class _Worker:
             self.sources[recipe.source] = method_source(self.registry, recipe.kind, recipe.name, recipe.options)
         if self.sources[recipe.source] != recipe.source:
             raise FitError("its plugin changed after the run began; run again")
-        return self.registry.create(recipe.kind, recipe.name, recipe.options)
+        method = self.registry.create(recipe.kind, recipe.name, recipe.options)
+        if isinstance(method, KerasNetwork | KerasFusion):
+            import_module("adpatch.training.trainer")  # takes seconds, which must not count as a worker's first fit
+        return method
 
     def _save(self, fit: Fit, meter: Meter, history: Any, probabilities: Arrays) -> None:
         meta = {"history": [Epoch(*map(float, epoch)) for epoch in history], **meter.read()}
