@@ -125,6 +125,14 @@ def test_the_private_folder_may_not_lie_in_the_published_one(toy, capsys):
     assert "would hold the private" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["run", "report"])
+def test_an_out_that_cannot_be_written_is_refused_before_the_cohort_is_read(toy, capsys, command):
+    toy.out = toy.suite / "below a file"
+    assert toy.cli(command=command) == 2
+    assert "cannot write the report" in capsys.readouterr().err
+    assert not toy.work.exists()
+
+
 def test_a_users_folder_is_never_taken_for_the_private_one(toy, capsys):
     theirs = toy.work / "toy-synthetic/cohort.csv"
     theirs.parent.mkdir(parents=True)

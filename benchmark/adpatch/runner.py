@@ -46,7 +46,7 @@ def run(
     Raises `InputError` for bad input, and `IncompleteError`, after writing the report, if a fit failed.
     """
     overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
-    with open_study(suite, data, out, work, overrides) as study:
+    with open_study(suite, data, out, work, overrides, reporting=True) as study:
         outcome = run_study(study, Placement(device, jobs, on), only, force)
     assert outcome is not None
     if not outcome.complete:

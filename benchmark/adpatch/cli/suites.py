@@ -57,7 +57,7 @@ def run(
     from adpatch.runner import run_study
 
     placement = _placement(device, jobs, on, shard)
-    with open_study(suite, data, out, work, settings or ()) as study:
+    with open_study(suite, data, out, work, settings or (), reporting=not shard) as study:
         if outcome := run_study(study, placement, only or (), force):
             _show(outcome)
 
@@ -107,7 +107,7 @@ def report(
     from adpatch.jobs.study import open_study
     from adpatch.runner import report_study
 
-    with open_study(suite, data, out, work, settings or ()) as study:
+    with open_study(suite, data, out, work, settings or (), reporting=True) as study:
         _show(report_study(study, device.value, force))
 
 

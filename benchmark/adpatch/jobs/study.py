@@ -11,6 +11,7 @@ from adpatch.cohort.load import load_cohort
 from adpatch.console import say
 from adpatch.errors import InputError
 from adpatch.registry import Registry
+from adpatch.report.folder import require_writable
 from adpatch.store import Store, replacing
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.load import load_suite
@@ -55,14 +56,23 @@ class Study:
 
 @contextmanager
 def open_study(
-    name: str | Path, data: str | Path | None, out: str | Path | None, work: str | Path | None, settings: Sequence[str]
+    name: str | Path,
+    data: str | Path | None,
+    out: str | Path | None,
+    work: str | Path | None,
+    settings: Sequence[str],
+    *,
+    reporting: bool = False,
 ) -> Iterator[Study]:
+    """With `reporting`, an `out` that cannot be written is refused before the minutes that reading a cohort takes."""
     suite = load_suite(name, data=data, settings=settings)
     registry = Registry(suite.plugins)
     suite = resolve_methods(suite, registry)
     out, work = Path(out or Path("reports", suite.name)), Path(work or ".adpatch")
     if (work / suite.name).resolve().is_relative_to(out.resolve()):
         raise InputError(f"--out {out}: is for publishing, but would hold the private {work}; choose another folder")
+    if reporting:
+        require_writable(out)
     if suite.is_rehearsal:
         say(REHEARSAL_NOTICE)
     store = Store(work)

@@ -9,15 +9,36 @@ import errno
 import fcntl
 import os
 import shutil
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from adpatch.errors import InputError
+from adpatch.errors import InputError, is_disk_full
 
 MANIFEST = "manifest.json"
 SWAP = ".replacing-report"
 NO_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS}
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[None]:
+    """Turns a refusal by the file system into a message."""
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise
+        cause = error.strerror or error
+        raise InputError(f"{out}: cannot write the report ({cause}); mend that, or give another --out") from error
+
+
+def require_writable(out: Path) -> None:
+    with writing(out):
+        nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+        for place in [nearest, *filter(Path.is_dir, (out / "figures", out / "maps"))]:
+            with tempfile.TemporaryFile(dir=place) as probe:
+                probe.write(b"probe")
 
 
 @contextmanager

@@ -1,17 +1,13 @@
 """Writes a report into its folder, whole or not at all."""
 
 import gzip
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from adpatch.errors import InputError, is_disk_full
+from adpatch.errors import InputError
 from adpatch.report import folder, markup, wording
 from adpatch.report.compose import RECORDS, compose, file_stems
 from adpatch.report.document import SYNTHETIC, Table
@@ -37,25 +33,21 @@ def check_destination(
     second: Dataset | None = None,
 ) -> None:
     """Raises now what `write_report` would raise after the training. Given the suite, it foresees more."""
-    with _writing(out):
-        nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
-        for place in [nearest, *filter(Path.is_dir, (out / "figures", out / "maps"))]:
-            with tempfile.TemporaryFile(dir=place) as probe:
-                probe.write(b"probe")
-        if nearest != out:
-            return
-        with folder.holding(out):
-            earlier = read_earlier(out)
-            stems = [*RECORDS, *file_stems(suite.tables if suite else (), RECORDS)]
-            names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
-            folder.refuse_foreign(out, names, earlier.files if earlier else [])
-            if earlier and earlier.complete and not force:
-                _refuse_loss(out, earlier, dataset, suite, complete, second)
+    folder.require_writable(out)
+    if not out.exists():
+        return
+    with folder.writing(out), folder.holding(out):
+        earlier = read_earlier(out)
+        stems = [*RECORDS, *file_stems(suite.tables if suite else (), RECORDS)]
+        names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
+        folder.refuse_foreign(out, names, earlier.files if earlier else [])
+        if earlier and earlier.complete and not force:
+            _refuse_loss(out, earlier, dataset, suite, complete, second)
 
 
 def write_report(results: Results, out: Path, *, force: bool = False) -> dict[str, pd.DataFrame]:
     """Returns the suite's tables by key, as their CSV files hold them."""
-    with _writing(out):
+    with folder.writing(out):
         out.mkdir(parents=True, exist_ok=True)
         with folder.holding(out) as new:
             earlier = read_earlier(out)
@@ -64,17 +56,6 @@ def write_report(results: Results, out: Path, *, force: bool = False) -> dict[st
             tables = _render(results, new)
             folder.swap(out, earlier.files if earlier else [])
     return tables
-
-
-@contextmanager
-def _writing(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if is_disk_full(error):
-            raise
-        cause = error.strerror or error
-        raise InputError(f"{out}: cannot write the report ({cause}); mend that, or give another --out") from error
 
 
 def _refuse_loss(
