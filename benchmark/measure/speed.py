@@ -25,6 +25,8 @@ from adpatch.jobs.sizing import shape_of
 from adpatch.jobs.study import open_study
 
 TARGETS = {"rehearsal": 6, "cubic24": 3, "cubic48": 2.5, "baseline": 1.3}
+# A real fit runs for over 20. These are as few as keep the yardstick to minutes and starting up to a small part.
+EPOCHS = {"rehearsal": 15, "cubic24": 3, "cubic48": 3, "baseline": 10}
 MATRIX_PRODUCT = """
 import time
 from adpatch.training.probe import matrix_product
@@ -67,8 +69,7 @@ def for_yardstick(job: Job) -> dict[str, Any]:
 
 def measure(case: str, epochs: int, work: Path, yardstick: bool) -> dict[str, Any]:
     full = case != "rehearsal"
-    settings = ["repeats=1", "training.patience=null", "fusion_training.patience=null"]
-    settings += [f"max_epochs={epochs}"] if full else []
+    settings = ["repeats=1", "training.patience=null", "fusion_training.patience=null", f"max_epochs={epochs}"]
     with open_study("paper", "synthetic" if full else None, work / "unused", work, settings) as study:
         started = time.perf_counter()
         with Engine(study, Placement()) as engine:
@@ -111,11 +112,14 @@ def python(*arguments: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=TARGETS, help="by default all")
-    parser.add_argument("--epochs", type=int, default=3, help="of the full-size cases")
+    parser.add_argument("--epochs", type=int, help=f"by default {EPOCHS}")
     parser.add_argument("--alone", action="store_true", help="leave out the yardstick")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        rows = [measure(case, arguments.epochs, Path(work), not arguments.alone) for case in arguments.case or TARGETS]
+        rows = [
+            measure(case, arguments.epochs or EPOCHS[case], Path(work), not arguments.alone)
+            for case in arguments.case or TARGETS
+        ]
     print(tabulate(rows, "keys", "github", floatfmt=".1f"))
     print(
         f"\nA 4096 x 4096 matrix product: {float(python('-c', MATRIX_PRODUCT)):.0f} GFLOP/s. Processor: {processor()}."
