@@ -32,7 +32,7 @@ def split(labels: np.ndarray, settings: SplitSettings, seed: int, repeat: int, t
         chosen = rest[: floor(train_fraction * len(rest) + 1e-9)], rows[test : test + validation], rows[:test]
         for part, members in zip(parts, chosen, strict=True):
             if not len(members):
-                raise ValueError(f"the {name} class ({len(rows)} subjects) would have nobody in the {part} set")
+                raise ValueError(f"the {name} class, of {len(rows)}, would have nobody in the {part} set")
             parts[part].extend(members)
     return Split(**{part: np.sort(rows) for part, rows in parts.items()})
 
