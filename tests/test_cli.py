@@ -133,6 +133,15 @@ def test_an_out_that_cannot_be_written_is_refused_before_the_cohort_is_read(toy,
     assert not toy.work.exists()
 
 
+def test_check_shows_the_picture_of_the_cohort_that_it_read(toy):
+    def picture(seed):
+        assert toy.cli("--set", f"synthetic.seed={seed}", command="check") == 0
+        return (toy.work / "toy-synthetic/box.png").read_bytes()
+
+    first, other, again = picture(0), picture(1), picture(0)
+    assert first == again != other
+
+
 def test_a_users_folder_is_never_taken_for_the_private_one(toy, capsys):
     theirs = toy.work / "toy-synthetic/cohort.csv"
     theirs.parent.mkdir(parents=True)

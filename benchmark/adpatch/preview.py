@@ -1,25 +1,28 @@
 """What `check` and `plan` show before any training."""
 
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from adpatch.console import duration, say
 from adpatch.engine import Engine, Placement
 from adpatch.errors import InputError
+from adpatch.hashing import digest
 from adpatch.jobs import costs
 from adpatch.jobs.planning import merged_jobs
 from adpatch.jobs.study import Study
-from adpatch.report.brain import draw_box, draw_patches
 from adpatch.report.terminal import format_cohort
 from adpatch.splits import split
+from adpatch.store import replacing
 
 
 def check_study(study: Study) -> str:
     """Writes who is in and out, and the picture of the box, and returns the cohort's table."""
     suite = study.suite
     study.write_cohorts()
-    draw_box(study.dataset, suite.box, study.folder / "box.png")
+    _write_box(study, study.folder / "box.png")
     say(f"Who is in and out, and a picture of the box: cohort.csv, exclusions.csv and box.png in {study.folder}")
     try:
         split(study.dataset.cohort.subjects["label"].to_numpy(), suite.split, suite.seed, 0)
@@ -28,7 +31,22 @@ def check_study(study: Study) -> str:
     return "\n\n".join(format_cohort(dataset, suite) for dataset in (study.dataset, study.test_dataset) if dataset)
 
 
+def _write_box(study: Study, path: Path) -> None:
+    """Keeps the picture in the store, since drawing it takes as long as all the rest of a second `check`."""
+    key = digest(study.dataset.digests, study.suite.box.model_dump(), study.dataset.cohort.source)
+    if entry := study.store.load("pictures", key):
+        with replacing(path) as temporary:
+            temporary.write_bytes(entry.arrays["png"].tobytes())
+    else:
+        from adpatch.report.brain import draw_box
+
+        draw_box(study.dataset, study.suite.box, path)
+        study.store.save("pictures", key, png=np.fromfile(path, np.uint8))
+
+
 def preview(study: Study, placement: Placement, measure: bool) -> dict[str, Any]:
+    from adpatch.report.brain import draw_patches
+
     with Engine(study, placement, training=measure) as engine:
         planned = engine.planner.plan()
         engine.sizes.count(planned)

@@ -20,8 +20,6 @@ from adpatch.suite.model import Suite
 from adpatch.tabular import write_csv
 from adpatch.volumes.load import load_dataset
 from adpatch.volumes.model import Dataset
-from adpatch.volumes.pair import differences, shared_people
-from adpatch.volumes.synthetic import synthetic_dataset
 
 REHEARSAL_NOTICE = (
     "REHEARSAL: no data was named, so this is a small run on a SYNTHETIC cohort. It shows that the suite works, and "
@@ -85,6 +83,8 @@ def open_study(
 
 def _dataset(suite: Suite, data: str, settings: CohortSettings, store: Store, seed_offset: int = 0) -> Dataset:
     if data == "synthetic":
+        from adpatch.volumes.synthetic import synthetic_dataset  # SciPy loads slower than a cached cohort does
+
         synthetic = suite.synthetic.model_copy(update={"seed": suite.synthetic.seed + seed_offset})
         dataset = synthetic_dataset(synthetic, suite.box, store)
     else:
@@ -104,6 +104,8 @@ def _second_dataset(suite: Suite, first: Dataset, store: Store) -> Dataset | Non
     data = "synthetic" if suite.is_rehearsal and suite.test_data else suite.test_data
     if data is None:
         return None
+    from adpatch.volumes.pair import differences, shared_people
+
     second = _dataset(suite, data, suite.test_cohort, store, seed_offset=1)
     if len(shared := shared_people(first, second)):
         raise InputError(
