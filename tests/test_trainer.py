@@ -1,4 +1,5 @@
 import os
+import platform
 import random
 import subprocess
 import sys
@@ -122,10 +123,12 @@ def test_it_follows_keras_fit_step_for_step(network, stock):
         ((4, 3, 5), 8, 16, 2),
     ],
 )
-def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels, filters, pool):
+@pytest.mark.parametrize("avx512", [True, False])
+def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels, filters, pool, avx512, monkeypatch):
     import keras
     import tensorflow as tf
 
+    monkeypatch.setattr("adpatch.training.cpu_convolution.PADS_FAST", avx512)
     inputs = tf.constant(np.random.default_rng(0).normal(size=(13, *shape, channels)), tf.float32)
     ours = adpatch.layers.ConvPool(filters, pool, bias_initializer="random_normal")
     stock = keras.Sequential(
@@ -152,15 +155,32 @@ def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels,
 
 
 @pytest.mark.parametrize(("size", "stride"), [(1, 1), (1, 2), (2, 1), (3, 2), (5, 1), (7, 2)])
-def test_conv3d_pads_thin_maps_as_keras_does(size, stride):
+@pytest.mark.parametrize("shape", [(1, 2, 5), (3, 4, 7)])
+def test_conv3d_pads_as_keras_does(shape, size, stride, monkeypatch):
     import keras
 
-    inputs = np.random.default_rng(0).normal(size=(2, 1, 2, 5, 3)).astype(np.float32)
+    monkeypatch.setattr("adpatch.training.cpu_convolution.PADS_FAST", False)
+    inputs = np.random.default_rng(0).normal(size=(2, *shape, 3)).astype(np.float32)
     ours, stock = adpatch.layers.Conv3D(4, size, strides=stride), keras.layers.Conv3D(4, size, stride, "same")
     found = ours(inputs)
     stock.build(inputs.shape)
     stock.set_weights(ours.get_weights())
     np.testing.assert_allclose(found, stock(inputs), atol=1e-5)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is x86's")
+def test_no_convolution_falls_to_the_reference_kernel_without_avx512():
+    program = (
+        "from adpatch.training import cpu_convolution; cpu_convolution.PADS_FAST = False; "
+        "from test_trainer import Normalised, Vgg, fit, subjects; fit(Normalised()); "
+        "fit(Vgg(), data=subjects(10, (13, 12, 14)))"
+    )
+    onednn = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
+    log = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=Path(__file__).parent, env=os.environ | onednn, text=True
+    )
+    assert "convolution,jit:avx2,backward_weights" in log
+    assert "convolution,ref" not in log
 
 
 @pytest.mark.parametrize("patience", [2, None], ids=["stopped early", "at the cap"])

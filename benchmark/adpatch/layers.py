@@ -9,15 +9,14 @@ from adpatch.training.backend import backend
 
 
 class Conv3D(keras.layers.Conv3D):
-    """A same-padded convolution that stays fast on maps under 3 voxels wide."""
+    """A same-padded convolution that stays fast on maps under 3 voxels wide, and on a CPU without AVX-512."""
 
     def __init__(self, filters: int, kernel_size: Any = 3, padding: str = "same", **options: Any) -> None:
         super().__init__(filters, kernel_size, padding=padding, **options)
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
-        if self.padding != "same" or set(self.dilation_rate) != {1} or min(inputs.shape[1:4]) >= 3:
+        if self.padding != "same" or set(self.dilation_rate) != {1} or backend.pads_fast(inputs.shape[1:4]):
             return super().convolution_op(inputs, kernel)
-        # TensorFlow's own padding makes the filter gradient of such maps 20 to 60 times slower.
         padding, taps = [], []
         for length, size, stride in zip(inputs.shape[1:4], self.kernel_size, self.strides, strict=True):
             total = max((ceil(length / stride) - 1) * stride + size - length, 0)

@@ -5,11 +5,14 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 VALUES_PER_CHUNK = 1_500_000
 NARROW = 8  # channels, which fill only half a vector register
 STRIDES = (1, 1, 1, 1, 1)
+# Without AVX-512, oneDNN's filter gradient has only a slow reference kernel for its own padding.
+PADS_FAST = not {"AVX512_SKX", "X86_V4"}.isdisjoint(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
 
 
 def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
@@ -42,8 +45,9 @@ def _convolution(inputs: Any, kernel: Any) -> Any:
 
     def gradients(upstream: Any) -> tuple[Any, Any]:
         mirrored = tf.transpose(tf.reverse(kernel, (0, 1, 2)), (0, 1, 2, 4, 3))
+        maps, padding = _padded(inputs, beyond_z=1)
         of_kernel = tf.raw_ops.Conv3DBackpropFilterV2(
-            input=inputs, filter_sizes=kernel.shape, out_backprop=upstream, strides=STRIDES, padding="SAME"
+            input=maps, filter_sizes=kernel.shape, out_backprop=upstream, strides=STRIDES, padding=padding
         )
         return _unpaired(_in_pairs(upstream, mirrored), inputs.shape[3]), of_kernel
 
@@ -53,7 +57,18 @@ def _convolution(inputs: Any, kernel: Any) -> Any:
 def _in_pairs(inputs: Any, kernel: Any) -> Any:
     """Convolves two neighbours along z as the channels of one voxel, which fills the register."""
     shifted = tf.concat([tf.pad(kernel, [(0, 0), (0, 0), (z, 1 - z), (0, 0), (0, 0)]) for z in (0, 1)], -1)
-    return tf.nn.conv3d(inputs, shifted, (1, 1, 1, 2, 1), "SAME")
+    maps, padding = _padded(inputs, beyond_z=1 + inputs.shape[3] % 2)
+    return tf.nn.conv3d(maps, shifted, (1, 1, 1, 2, 1), padding)
+
+
+def _padded(inputs: Any, beyond_z: int) -> tuple[Any, str]:
+    """The maps to convolve, and the padding that is left to TensorFlow."""
+    if PADS_FAST:
+        return inputs, "SAME"
+    _, x, y, z, channels = inputs.shape
+    rows = tf.reshape(inputs, (-1, x, y, z * channels))
+    rows = tf.pad(rows, [(0, 0), (1, 1), (1, 1), (channels, beyond_z * channels)])
+    return tf.reshape(rows, (-1, x + 2, y + 2, z + 1 + beyond_z, channels)), "VALID"
 
 
 def _unpaired(pairs: Any, z: int) -> Any:

@@ -13,6 +13,10 @@ ON_GPU = jax.default_backend() == "gpu"
 put = jax.device_put
 
 
+def pads_fast(shape: tuple[int, int, int]) -> bool:
+    return min(shape) >= 3
+
+
 def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
     return plain(inputs, kernel)
 
