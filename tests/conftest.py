@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-# Tests that train in this process do so as a worker would: on the CPU, with one thread for each operation.
-os.environ.update(CUDA_VISIBLE_DEVICES="-1", KERAS_BACKEND="tensorflow", TF_NUM_INTRAOP_THREADS="1")
+# Tests that train in this process do so as a worker would: on the CPU, with oneDNN and one thread for each operation.
+os.environ.update(
+    CUDA_VISIBLE_DEVICES="-1", KERAS_BACKEND="tensorflow", TF_ENABLE_ONEDNN_OPTS="1", TF_NUM_INTRAOP_THREADS="1"
+)
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")

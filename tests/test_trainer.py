@@ -175,7 +175,7 @@ def test_no_convolution_falls_to_the_reference_kernel_without_avx512():
         "from test_trainer import Normalised, Vgg, fit, subjects; fit(Normalised()); "
         "fit(Vgg(), data=subjects(10, (13, 12, 14)))"
     )
-    onednn = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
+    onednn = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
     log = subprocess.check_output(
         [sys.executable, "-c", program], cwd=Path(__file__).parent, env=os.environ | onednn, text=True
     )
@@ -249,6 +249,7 @@ def steps_from(path):
     from adpatch.training.backend import backend
 
     volumes, labels = subjects(4)
+    random.seed(0)
     model, initial = (Vgg(dropout=0, l2=0.01).model(volumes.shape[1:]) for _ in range(2))
     if not Path(path).exists():
         np.savez(path, *initial.get_weights())
