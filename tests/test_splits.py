@@ -37,7 +37,7 @@ def test_parts_are_disjoint_stratified_and_nested(positive, negative, seed, repe
 
 
 def test_a_class_absent_from_a_part_is_refused():
-    with pytest.raises(ValueError, match=r"positive class \(4 subjects\) would have nobody in the validation set"):
+    with pytest.raises(ValueError, match=r"positive class, of 4, would have nobody in the validation set"):
         split(np.array([1] * 4 + [0] * 30), SplitSettings(), 0, 0)
 
 
