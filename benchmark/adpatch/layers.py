@@ -15,8 +15,10 @@ class Conv3D(keras.layers.Conv3D):
         super().__init__(filters, kernel_size, padding=padding, **options)
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
-        if self.padding != "same" or set(self.dilation_rate) != {1} or backend.pads_fast(inputs.shape[1:4]):
+        fast = min(inputs.shape[1:4]) >= 3 and backend.pads_fast()
+        if fast or self.padding != "same" or set(self.dilation_rate) != {1}:
             return super().convolution_op(inputs, kernel)
+        # Here TensorFlow's own padding would make the filter gradient 20 or more times slower.
         padding, taps = [], []
         for length, size, stride in zip(inputs.shape[1:4], self.kernel_size, self.strides, strict=True):
             total = max((ceil(length / stride) - 1) * stride + size - length, 0)

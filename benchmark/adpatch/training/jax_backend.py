@@ -13,8 +13,8 @@ ON_GPU = jax.default_backend() == "gpu"
 put = jax.device_put
 
 
-def pads_fast(shape: tuple[int, int, int]) -> bool:
-    return min(shape) >= 3
+def pads_fast() -> bool:
+    return True
 
 
 def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:

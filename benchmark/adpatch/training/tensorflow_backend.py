@@ -24,9 +24,8 @@ LARGE_PATCH = 20_000  # voxels: from here on, a trace for each batch size pays
 put = tf.constant
 
 
-def pads_fast(shape: tuple[int, int, int]) -> bool:
-    """Where it does not, TensorFlow's own padding makes a filter gradient 20 or more times slower."""
-    return min(shape) >= 3 and (ON_GPU or cpu_convolution.PADS_FAST)
+def pads_fast() -> bool:
+    return ON_GPU or cpu_convolution.PADS_FAST
 
 
 def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
