@@ -1,15 +1,36 @@
-"""Keys and seeds from plain values."""
+"""Keys and seeds from plain values, files and code."""
 
 import hashlib
 import json
 import random
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_128
 
 
 def digest(*parts: object) -> str:
     """A hash of JSON values that is the same in every process."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    """A hash of a file's bytes. It is quick enough for a cohort's images."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def code_digest(*modules: str) -> str:
+    """A hash of the source of modules and whole packages. One that has moved is an error, and never drops out."""
+    files = []
+    for name in modules:
+        spec = find_spec(name)
+        if spec is None or spec.origin is None:
+            raise ModuleNotFoundError(f"{name} is part of a key, but there is no such module")
+        source = Path(spec.origin)
+        files += sorted(source.parent.rglob("*.py")) if spec.submodule_search_locations else [source]
+    return digest([file_digest(file) for file in files])
 
 
 def seeded(*parts: object) -> np.random.Generator:
