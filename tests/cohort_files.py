@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from adpatch.cohort.load import load_cohort
+from adpatch.cohort.assemble import load_cohort
 from adpatch.suite.cohort_settings import CohortSettings
 
 

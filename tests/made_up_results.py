@@ -7,14 +7,14 @@ import pandas as pd
 from scipy.special import expit
 
 import adpatch
-from adpatch.cohort.model import Cohort
+from adpatch.analysis.results import ArmSize, Layer, Results
+from adpatch.cohort.people import Cohort
 from adpatch.registry import Registry
 from adpatch.report.folder import SWAP
 from adpatch.report.geometry import PLACE
-from adpatch.results import ArmSize, Layer, Results
 from adpatch.suite.load import load_suite
-from adpatch.suite.methods import resolve_methods
-from adpatch.volumes.model import Dataset
+from adpatch.suite.method_options import resolve_methods
+from adpatch.volumes.dataset import Dataset
 
 SMALL_BOX = "box: {shape: [16, 20, 16], first_voxel_mm: [60, -95, -55], voxel_mm: 8}"
 PREDICTIONS = ["arm", "repeat", "subject", "label", "probability", "matched"]

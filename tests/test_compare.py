@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import typer
 
-from adpatch.cli.results import compare
-from adpatch.compare.metrics import Metric
+from adpatch.commands.gate.command import compare
+from adpatch.commands.gate.metrics import Metric
 from adpatch.errors import InputError
 
 ENVIRONMENT = {"device": "cpu", "backend": "tensorflow", "hardware": "a laptop", "workers": 2}

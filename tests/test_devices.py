@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from adpatch._util.store import Store
 from adpatch.errors import InputError
-from adpatch.executors import devices
-from adpatch.executors.local import open_pool
-from adpatch.store import Store
+from adpatch.execution.workers import devices
+from adpatch.execution.workers.local import open_pool
 from toy_study import exit_code
 
 TWO_CARDS = "echo '0, GPU-aaaa, Pretend H100, 81559'; echo '1, GPU-bbbb, Pretend H100, 81559'"

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from adpatch.store import Store
+from adpatch._util.store import Store
 from toy_study import TOY, Toy, assert_same_predictions, wait_for
 
 NETWORKS = 8  # 2 arms x 2 repeats x 2 patches
@@ -97,7 +97,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(toy, undisturbed):
     assert len(toy.events("network")) <= NETWORKS / 2
 
 
-@pytest.mark.parametrize("place", ["adpatch.report.write._render", "adpatch.store.replacing"])
+@pytest.mark.parametrize("place", ["adpatch.report.write._render", "adpatch._util.store.replacing"])
 def test_a_full_disk_is_never_called_bad_input(toy, monkeypatch, capsys, place):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import adpatch
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch_plugins.samplers.file import File
 
 BOX = Box()

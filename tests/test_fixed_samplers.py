@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 import adpatch
 from adpatch.registry import Registry
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 
 LAYOUTS = json.loads((Path(__file__).parent / "cases" / "layouts.json").read_text())
 PAPER = {

@@ -18,15 +18,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from adpatch.cohort.model import Cohort
+from adpatch._util.store import Store
+from adpatch.cohort.people import Cohort
 from adpatch.errors import InputError
-from adpatch.store import Store
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes import reader
+from adpatch.volumes.build import load_dataset
 from adpatch.volumes.flags import confounds
 from adpatch.volumes.grid import Upright, into_box
-from adpatch.volumes.load import load_dataset
 from adpatch.volumes.nifti import Image, read_image
 from adpatch.volumes.template import template_path
 
@@ -434,7 +434,7 @@ def test_concurrent_runs_read_each_image_once(study, monkeypatch):
 
 
 def test_a_cached_cohort_needs_no_heavy_library():
-    code = "import sys, adpatch.volumes.load; print({'nibabel', 'nilearn', 'scipy'} & set(sys.modules))"
+    code = "import sys, adpatch.volumes.build; print({'nibabel', 'nilearn', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from adpatch.analysis.metrics import score
 from adpatch.errors import InputError
-from adpatch.jobs.fitting import fit_fusion, fit_network
-from adpatch.jobs.planning import Planner
-from adpatch.jobs.study import open_study
-from adpatch.scores import score
+from adpatch.execution.fitting import fit_fusion, fit_network
+from adpatch.execution.planning import Planner
+from adpatch.execution.study import open_study
 from toy_plugin import seen
 from toy_study import BOX, TOY, assert_same_predictions
 

@@ -3,10 +3,10 @@
 import pytest
 
 from adpatch.errors import InputError
-from adpatch.jobs.software import method_source
+from adpatch.execution.software import method_source
 from adpatch.registry import Registry
 from adpatch.suite.load import load_suite
-from adpatch.suite.methods import resolve_methods
+from adpatch.suite.method_options import resolve_methods
 
 PLUGIN = """
 from pathlib import Path

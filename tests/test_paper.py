@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from adpatch.engine import Engine, Placement
-from adpatch.jobs.planning import merged_jobs
-from adpatch.jobs.study import open_study
+from adpatch.execution.engine import Engine, Placement
+from adpatch.execution.planning import merged_jobs
+from adpatch.execution.study import open_study
 
 LAYOUTS = json.loads((Path(__file__).parent / "cases/layouts.json").read_text())
 

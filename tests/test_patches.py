@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adpatch import Patch
-from adpatch.patches import block_average, crop
+from adpatch.sampling.patches import block_average, crop
 
 
 @given(st.tuples(*[st.integers(1, 9)] * 3), st.integers(1, 5))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import adpatch
-from adpatch.cli import main
+from adpatch.commands.main import main
 from adpatch.suite.load import load_suite
 from adpatch.testing import check
 

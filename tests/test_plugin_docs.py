@@ -12,10 +12,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from adpatch.cli import main
+from adpatch.commands.main import main
 from adpatch.registry import KINDS, Registry
 from adpatch.suite.load import load_suite
-from adpatch.suite.methods import resolve_methods
+from adpatch.suite.method_options import resolve_methods
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--jobs=1", "--set=repeats=2", "--set=synthetic={positive: 15, negative: 15}"]

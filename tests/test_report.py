@@ -11,6 +11,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from adpatch import Patch
+from adpatch.analysis.statistics import Difference
 from adpatch.report import brain, charts
 from adpatch.report.canvas import styled
 from adpatch.report.findings import Findings
@@ -20,9 +21,8 @@ from adpatch.report.summary import Summary
 from adpatch.report.terminal import format_cohort, format_report
 from adpatch.report.verdicts import verdict, winner
 from adpatch.report.write import write_report
-from adpatch.statistics import Difference
 from adpatch.suite.load import load_suite
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from made_up_results import contents, made_up_dataset, made_up_results, small_suite
 
 STUDY = """

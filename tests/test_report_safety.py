@@ -21,7 +21,7 @@ from adpatch.report.compose import file_stems
 from adpatch.report.markup import latex_text, markdown_text, one_line
 from adpatch.report.terminal import format_cohort, format_report
 from adpatch.report.write import write_report
-from adpatch.suite.model import MethodChoice
+from adpatch.suite.settings import MethodChoice
 from made_up_results import contents, made_up_dataset, made_up_results, small_suite
 
 ARMS = ["=1+1", "../../<b>x</b>", r"$\x_1$ 50% & *a*|[b]", "_a--b"]

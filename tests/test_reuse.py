@@ -2,7 +2,7 @@
 
 import pytest
 
-from adpatch.store import Store
+from adpatch._util.store import Store
 from toy_study import BOX, TOY, assert_same_predictions, exit_code
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from adpatch.scores import METRICS, score
+from adpatch.analysis.metrics import METRICS, score
 
 
 def predictions(labels, probabilities, arm="a", repeat=0):

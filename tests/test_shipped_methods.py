@@ -7,12 +7,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import adpatch
-from adpatch.authoring.trial import try_out
+from adpatch._util.store import Store
+from adpatch.commands.authoring.trial import try_out
 from adpatch.contracts import VolumeStack
 from adpatch.registry import KINDS, Registry
-from adpatch.store import Store
 from adpatch.suite.cohort_settings import SyntheticSettings
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.synthetic import atrophy_map, synthetic_dataset
 
 REGISTRY = Registry(built_in_only=True)

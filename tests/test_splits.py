@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adpatch.splits import match, split
-from adpatch.suite.model import SplitSettings
+from adpatch.sampling.splits import match, split
+from adpatch.suite.settings import SplitSettings
 
 PAPER = np.random.default_rng(0).permutation([1] * 187 + [0] * 229)
 

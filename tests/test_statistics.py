@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from adpatch.statistics import bootstrap_tests, corrected_tests, holdout_ratios, paper_test
+from adpatch.analysis.statistics import bootstrap_tests, corrected_tests, holdout_ratios, paper_test
 
 
 def tidy(**arms):

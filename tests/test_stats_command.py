@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from adpatch.cli.results import stats
+from adpatch.commands.stats import stats
 from adpatch.errors import InputError
 
 CASES = json.loads((Path(__file__).parent / "cases/statistics.json").read_text())["cases"]

@@ -9,7 +9,7 @@ from adpatch.errors import InputError
 from adpatch.registry import Registry
 from adpatch.suite.layering import BUILT_IN
 from adpatch.suite.load import load_suite
-from adpatch.suite.methods import resolve_methods
+from adpatch.suite.method_options import resolve_methods
 from adpatch.suite.schema import suite_schema
 
 ARM = "arms: {a: {sampler: whole}}\n"

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from adpatch.store import Store
+from adpatch._util.store import Store
 from adpatch.suite.cohort_settings import SyntheticSettings
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes import synthetic
 from adpatch.volumes.generator import Generator, draw_people
 from adpatch.volumes.synthetic import atrophy_map, synthetic_dataset

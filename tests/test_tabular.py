@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adpatch import tabular
+from adpatch._util import tables as tabular
+from adpatch._util.tables import read_table, write_csv
 from adpatch.errors import InputError
-from adpatch.tabular import read_table, write_csv
 
 CLEAN = "subject,site,age\n0012,Zürich,71.5\n12,Orléans,\n1E3,NA,80\n"
 

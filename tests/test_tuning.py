@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from adpatch.errors import InputError
-from adpatch.jobs.planning import Planner
-from adpatch.jobs.study import open_study
+from adpatch.execution.planning import Planner
+from adpatch.execution.study import open_study
 from toy_study import TOY
 
 GRID = {"folds": 2, "learning_rate": [1e-3, 1e30], "batch_size": [8], "dropout": [0.5], "epochs": [1, 12]}
@@ -15,7 +15,7 @@ def planned(toy, *settings):
 
 
 def test_each_repeat_is_tuned_on_its_own_training_subjects(toy, capsys, monkeypatch):
-    from adpatch.engine import Engine
+    from adpatch.execution.engine import Engine
 
     arms = {"baseline": {"sampler": "whole", "fusion": "none"}, "cubes": {"sampler": "listed"}, "linear": TOY}
     training = {"learning_rate": 1e-8, "batch_size": 8, "epochs": 12}

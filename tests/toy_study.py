@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from adpatch.cli import main
-from adpatch.engine import Engine, Placement
-from adpatch.jobs.collect import collect
-from adpatch.jobs.planning import merged_jobs
-from adpatch.jobs.study import open_study
+from adpatch.commands.main import main
+from adpatch.execution.collect import collect
+from adpatch.execution.engine import Engine, Placement
+from adpatch.execution.planning import merged_jobs
+from adpatch.execution.study import open_study
 
 BOX = {"shape": [12, 14, 12], "first_voxel_mm": [66, -96, -54], "voxel_mm": 12}
 TOY = {"sampler": "listed", "network": "centroid", "fusion": "mean"}
@@ -80,7 +80,7 @@ class Toy:
 
     def write_maps(self, dataset, name="maps"):
         """A dataset as a user's table and NIfTI files."""
-        from adpatch.suite.model import Box
+        from adpatch.suite.settings import Box
 
         (self.folder / name).mkdir(exist_ok=True)
         table = dataset.cohort.subjects[["subject", "diagnosis"]].copy()

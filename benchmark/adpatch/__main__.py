@@ -1,3 +1,3 @@
-from adpatch.cli import main
+from adpatch.commands.main import main
 
 main()

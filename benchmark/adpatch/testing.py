@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adpatch.authoring import examples
+from adpatch.commands.authoring import examples
 from adpatch.contracts import (
     Crops,
     Encodings,
@@ -24,7 +24,7 @@ from adpatch.contracts import (
     TrainingSet,
     VolumeStack,
 )
-from adpatch.patches import sample
+from adpatch.sampling.patches import sample
 from adpatch.training.methods import KerasFusion
 
 __all__ = ["ContractError", "check", "check_fusion", "check_network", "check_sampler"]

@@ -4,7 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from adpatch.cohort.load import load_cohort
+from adpatch.cohort.assemble import load_cohort
 from adpatch.suite.cohort_settings import CohortSettings
 
 VISITS = {"bl": "2006-03-01", "m06": "2006-09-01", "m12": "2007-03-01"}

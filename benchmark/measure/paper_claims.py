@@ -11,9 +11,9 @@ import yaml
 from nilearn.image import resample_img
 
 from adpatch import Patch
+from adpatch.analysis.statistics import Difference
 from adpatch.report.geometry import coverage, mean_distance
-from adpatch.statistics import Difference
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.template import template_path
 
 SUITE = Path(__file__).parents[2] / "suites/paper.yaml"

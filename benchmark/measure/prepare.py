@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.grid import Upright, into_box
 from adpatch.volumes.nifti import read_image
 

@@ -16,13 +16,13 @@ from typing import Any
 
 from tabulate import tabulate
 
-from adpatch.console import say
-from adpatch.engine import Engine, Placement
-from adpatch.jobs.job import Job
-from adpatch.jobs.meter import processor
-from adpatch.jobs.planning import merged_jobs
-from adpatch.jobs.sizing import shape_of
-from adpatch.jobs.study import open_study
+from adpatch._util.console import say
+from adpatch.execution.engine import Engine, Placement
+from adpatch.execution.job import Job
+from adpatch.execution.meter import processor
+from adpatch.execution.planning import merged_jobs
+from adpatch.execution.sizing import shape_of
+from adpatch.execution.study import open_study
 
 TARGETS = {"rehearsal": 6, "cubic24": 3, "cubic48": 2.5, "baseline": 1.3}
 # A real fit runs for over 20. These are as few as keep the yardstick to minutes and starting up to a small part.

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 import adpatch
-from adpatch.patches import crop
 from adpatch.registry import Registry
-from adpatch.suite.model import Box
+from adpatch.sampling.patches import crop
+from adpatch.suite.settings import Box
 
 PATIENTS, CONTROLS = 131, 160
 

@@ -9,9 +9,9 @@ import typer
 from sklearn.model_selection import RepeatedStratifiedKFold, cross_validate
 from sklearn.svm import SVC
 
-from adpatch.store import Store
+from adpatch._util.store import Store
 from adpatch.suite.cohort_settings import SyntheticSettings
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.synthetic import synthetic_dataset
 
 

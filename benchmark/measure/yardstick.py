@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from adpatch.patches import block_average
+from adpatch.sampling.patches import block_average
 
 L2 = keras.regularizers.L2(1e-4)
 

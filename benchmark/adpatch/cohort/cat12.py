@@ -3,8 +3,8 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+from adpatch._util.tables import number
 from adpatch.cohort.images import Image
-from adpatch.tabular import number
 
 MEASURES = {"iqr": "qualityratings/IQR", "tiv": "subjectmeasures/vol_TIV"}
 

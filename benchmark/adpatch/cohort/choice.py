@@ -4,13 +4,13 @@ import filecmp
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from adpatch._util.tables import column_key, number
 from adpatch.cohort import names
 from adpatch.cohort.images import UNKNOWN, Image, compile_pattern
 from adpatch.cohort.rows import Row
 from adpatch.cohort.scans import Scan, join, unordered
 from adpatch.errors import InputError
 from adpatch.suite.cohort_settings import CohortSettings, Range
-from adpatch.tabular import column_key, number
 
 # ADNI's and OASIS's own words for a label. A group that names the narrower label outranks one that names the wider.
 SYNONYMS = {"dementia": "AD", "demented": "AD", "nondemented": "CN", "nl": "CN"}

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from adpatch._util.tables import abridge, read_columns
 from adpatch.cohort.formats import ADNI_FORMATS, BIDS, LONI, Format, known_columns, recognise
 from adpatch.errors import InputError
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.tabular import abridge, read_columns
 
 MAX_FILES = 1_000_000
 TABLE_DEPTH = 2  # folders below the data folder

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from adpatch._util.tables import column_key
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.tabular import column_key
 
 # Each role's usual columns; the first that a table has is read. `enrolled` is the diagnosis on entering a study.
 USUAL = {

@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from adpatch._util.tables import abridge
 from adpatch.cohort import names
 from adpatch.cohort.folder import Folder
 from adpatch.cohort.images import OTHER_TISSUE, UNKNOWN, Image, compile_pattern, describe, owners
 from adpatch.cohort.rows import Row
 from adpatch.errors import InputError
-from adpatch.tabular import abridge
 
 
 def find_maps(

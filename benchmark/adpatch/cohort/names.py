@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from adpatch.tabular import number
+from adpatch._util.tables import number
 
 ADNI = re.compile(r"(\d{3})(?:_S_|-S-|S(?<=ADNI\d{3}S))(\d{4,5})(?!\d)", re.IGNORECASE)
 OASIS = re.compile(r"OAS(?:IS)?([12])_?(\d{4})(?!\d)", re.IGNORECASE)

@@ -5,10 +5,10 @@ import tarfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from adpatch._util.console import say
+from adpatch._util.store import locked
 from adpatch.cohort.folder import Folder
-from adpatch.console import say
 from adpatch.errors import InputError
-from adpatch.store import locked
 
 TERMS = "Using OASIS-1 means agreeing to its data use agreement: https://sites.wustl.edu/oasisbrains/"
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from adpatch._util.tables import BLANKS, Table, abridge, column_key, number, read_table
 from adpatch.cohort import formats, names
 from adpatch.errors import InputError, did_you_mean
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.tabular import BLANKS, Table, abridge, column_key, number, read_table
 
 NUMERIC = ("age", "education", "mmse", "tiv")
 SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from adpatch.hashing import digest
+from adpatch._util.hashing import digest
 from adpatch.registry.imports import is_neighbour, module_file, neighbours_imported
 
 PREFIX = "_adpatch_plugin_"

@@ -8,8 +8,8 @@ from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 
+from adpatch._util.hashing import digest
 from adpatch.errors import OptionError
-from adpatch.hashing import digest
 from adpatch.registry.imports import files_along, imports, is_neighbour, neighbours_imported, reachable
 from adpatch.registry.plugin import Plugin
 

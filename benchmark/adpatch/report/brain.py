@@ -12,15 +12,15 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from adpatch._util.store import replacing
 from adpatch.contracts import Patch
 from adpatch.report import wording
 from adpatch.report.canvas import BLUE, FAINT, MUTED, ORANGE, WIDTH, encode, label, styled
 from adpatch.report.demographics import is_synthetic
 from adpatch.report.geometry import coverage
 from adpatch.report.privacy import SMALLEST_GROUP
-from adpatch.store import replacing
-from adpatch.suite.model import Box
-from adpatch.volumes.model import Dataset
+from adpatch.suite.settings import Box
+from adpatch.volumes.dataset import Dataset
 
 HIPPOCAMPUS_MM = (-25, -22, -14)
 SLIVER = 5

@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from adpatch.analysis.metrics import METRICS
+from adpatch.analysis.statistics import Anova, Difference, bootstrap_tests, corrected_tests, paper_test
+from adpatch.analysis.statistics.paired import holm
 from adpatch.report import wording
 from adpatch.report.document import NOTHING, Row, Table, Verdict
 from adpatch.report.findings import Findings
 from adpatch.report.geometry import mean_distance
 from adpatch.report.verdicts import verdict, winner
-from adpatch.scores import METRICS
-from adpatch.statistics import Anova, Difference, bootstrap_tests, corrected_tests, paper_test
-from adpatch.statistics.paired import holm
-from adpatch.suite.tables import ComparisonTable
+from adpatch.suite.table_settings import ComparisonTable
 
 PAPERS_METRICS = {"acc": "ACC", "sen": "SEN", "spe": "SPE", "f1": "F1", "auc": "AUC"}
 FURTHER_METRICS = {"bacc": "BACC", "ppv": "PPV", "npv": "NPV", "acc_whole": "ACC, whole", "auc_whole": "AUC, whole"}

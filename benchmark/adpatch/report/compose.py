@@ -15,7 +15,7 @@ from adpatch.report.document import Document, Figure, Section, Table, marked
 from adpatch.report.methods import citations, methods_paragraphs
 from adpatch.report.summary import Summary
 from adpatch.report.tables import choices_table, cost_table, layouts_table
-from adpatch.suite.tables import CohortTable
+from adpatch.suite.table_settings import CohortTable
 
 RECORDS = ("scores", "second-cohort-scores", "patches", "resources")  # CSV files whose names no table may take
 LONGEST_STEM = 150  # bytes

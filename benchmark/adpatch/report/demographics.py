@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from adpatch.cohort.model import Cohort
+from adpatch.cohort.people import Cohort
 from adpatch.report import wording
 from adpatch.report.document import NOTHING, Row, Table
 from adpatch.report.privacy import SMALLEST_GROUP, WITHHELD
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.suite.tables import CohortTable
-from adpatch.volumes.model import Dataset
+from adpatch.suite.table_settings import CohortTable
+from adpatch.volumes.dataset import Dataset
 
 CHARACTERISTICS = {"subjects": "Subjects", "age": "Age", "sex": "Sex (M/F)", "education": "Education", "mmse": "MMSE"}
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from adpatch.analysis.results import Results
 from adpatch.contracts import Training
 from adpatch.registry import KINDS, Registry
 from adpatch.report import wording
 from adpatch.report.demographics import class_names, class_sizes, is_synthetic
 from adpatch.report.findings import STAGES, Findings
 from adpatch.report.privacy import Censor
-from adpatch.results import Results
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.layering import BUILT_IN
 from adpatch.suite.load import load_suite
-from adpatch.suite.methods import resolve_methods
-from adpatch.suite.model import Arm, Suite
+from adpatch.suite.method_options import resolve_methods
+from adpatch.suite.settings import Arm, Suite
 
 COUNTS = (187, 229)
 COUNT_TOLERANCE = 0.1

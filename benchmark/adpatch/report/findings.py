@@ -4,14 +4,14 @@ from functools import cached_property
 
 import pandas as pd
 
+from adpatch.analysis.metrics import METRICS, score
+from adpatch.analysis.results import Results
+from adpatch.analysis.statistics import holdout_ratios
 from adpatch.contracts import Patch
 from adpatch.report import wording
 from adpatch.report.demographics import is_synthetic
 from adpatch.report.geometry import PLACE, patch_at
-from adpatch.results import Results
-from adpatch.scores import METRICS, score
-from adpatch.statistics import holdout_ratios
-from adpatch.suite.model import Arm
+from adpatch.suite.settings import Arm
 
 RUN = ["arm", "repeat"]
 STAGES = {"training": "network", "fusion_training": "fusion"}  # by the setting that trains each

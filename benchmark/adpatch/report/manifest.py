@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from adpatch._util.hashing import digest
+from adpatch.analysis.results import Results
 from adpatch.errors import InputError
-from adpatch.hashing import digest
 from adpatch.report.demographics import class_sizes
 from adpatch.report.folder import MANIFEST
 from adpatch.report.privacy import Censor
-from adpatch.results import Results
-from adpatch.volumes.model import Dataset
+from adpatch.volumes.dataset import Dataset
 
 FORMAT = 1
 

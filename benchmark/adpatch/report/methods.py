@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
+from adpatch.analysis.metrics import THRESHOLD
 from adpatch.contracts import Training
 from adpatch.report import wording
 from adpatch.report.demographics import class_names, class_sizes, head_count, is_synthetic
 from adpatch.report.findings import STAGES, Findings
 from adpatch.report.privacy import Censor
-from adpatch.scores import THRESHOLD
-from adpatch.suite.model import MethodChoice
+from adpatch.suite.settings import MethodChoice
 
 SOURCES = {"adni": "ADNI", "oasis1": "OASIS-1", "oasis2": "OASIS-2", "bids": "a BIDS data set"}
 PIPELINES = {

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from adpatch.results import Results
+from adpatch.analysis.results import Results
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.suite.model import MethodChoice
+from adpatch.suite.settings import MethodChoice
 
 SMALLEST_GROUP = 5  # the mean and SD of two people give both away
 WITHHELD = "(withheld)"

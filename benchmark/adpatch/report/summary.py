@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from adpatch.analysis.results import Results
 from adpatch.report import wording
 from adpatch.report.comparison import Comparison
 from adpatch.report.demographics import cohort_table
@@ -10,8 +11,7 @@ from adpatch.report.document import SYNTHETIC, Table, Verdict
 from adpatch.report.findings import Findings
 from adpatch.report.privacy import Censor
 from adpatch.report.tables import architecture_table, literature_table
-from adpatch.results import Results
-from adpatch.suite.tables import ArchitectureTable, CohortTable, ComparisonTable, LiteratureTable
+from adpatch.suite.table_settings import ArchitectureTable, CohortTable, ComparisonTable, LiteratureTable
 
 SYNTHETIC_NOTICE = f"{SYNTHETIC} data: made-up subjects, whose scores say nothing about Alzheimer's disease."
 

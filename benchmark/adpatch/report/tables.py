@@ -2,13 +2,13 @@
 
 import pandas as pd
 
+from adpatch.analysis.results import Layer
 from adpatch.report import wording
 from adpatch.report.demographics import class_names, class_sizes
 from adpatch.report.document import NOTHING, Row, Table
 from adpatch.report.findings import Findings
 from adpatch.report.geometry import coverage, mean_distance
-from adpatch.results import Layer
-from adpatch.suite.tables import ArchitectureTable, LiteratureTable, Study
+from adpatch.suite.table_settings import ArchitectureTable, LiteratureTable, PublishedStudy
 
 
 def architecture_table(findings: Findings, key: str, spec: ArchitectureTable) -> Table:
@@ -44,7 +44,7 @@ def _stride(layer: Layer) -> str:
 
 def literature_table(findings: Findings, key: str, spec: LiteratureTable) -> Table:
     cohort, arm = findings.results.dataset.cohort, findings.suite.arms[spec.arm]
-    ours = Study(
+    ours = PublishedStudy(
         article=f"This run ({spec.arm})",
         model=arm.network.name,
         patch_size=findings.patch_size(spec.arm),
@@ -53,7 +53,7 @@ def literature_table(findings: Findings, key: str, spec: LiteratureTable) -> Tab
         acc=wording.number(findings.percent(spec.arm).mean()),
     )
     frame = pd.DataFrame([study.model_dump() for study in [*spec.published, ours]])
-    header = ["Study", "Model", "Patch size", "Sample size", "Modality", "ACC (%)"]
+    header = ["PublishedStudy", "Model", "Patch size", "Sample size", "Modality", "ACC (%)"]
     note = "Only the last row is from this run. The studies differ in subjects and protocol, so this is no ranking."
     rows = [Row(list(cells)) for cells in frame.to_numpy()]
     return Table(key, spec.title or "Other studies", header, rows, frame, note, 5, key=key)

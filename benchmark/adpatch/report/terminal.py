@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from adpatch.analysis.results import Results
 from adpatch.report.demographics import cohort_table, is_synthetic
 from adpatch.report.document import Table, marked
 from adpatch.report.markup import grid, one_line
-from adpatch.results import Results
-from adpatch.suite.model import Suite
-from adpatch.suite.tables import CohortTable
-from adpatch.volumes.model import Dataset
+from adpatch.suite.settings import Suite
+from adpatch.suite.table_settings import CohortTable
+from adpatch.volumes.dataset import Dataset
 
 WIDTH = 110
 

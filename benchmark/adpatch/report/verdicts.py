@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from adpatch.analysis.statistics import Difference
 from adpatch.report import wording
 from adpatch.report.document import Verdict
-from adpatch.statistics import Difference
 
 MOST_NAMED = 4
 

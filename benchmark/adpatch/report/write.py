@@ -7,6 +7,8 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from adpatch._util.tables import write_csv
+from adpatch.analysis.results import Results
 from adpatch.errors import InputError
 from adpatch.report import folder, markup, wording
 from adpatch.report.compose import RECORDS, compose, file_stems
@@ -15,10 +17,8 @@ from adpatch.report.findings import Findings
 from adpatch.report.geometry import accuracy_map
 from adpatch.report.manifest import Earlier, manifest_text, read_earlier
 from adpatch.report.summary import Summary
-from adpatch.results import Results
-from adpatch.suite.model import Suite
-from adpatch.tabular import write_csv
-from adpatch.volumes.model import Dataset
+from adpatch.suite.settings import Suite
+from adpatch.volumes.dataset import Dataset
 
 WAY_OUT = "give another --out, or --force to replace it"
 

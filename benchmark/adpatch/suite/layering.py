@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from adpatch.errors import InputError, did_you_mean
-from adpatch.suite.model import REHEARSAL, Arm
 from adpatch.suite.reader import Document, Key, Place, read, read_file
+from adpatch.suite.settings import REHEARSAL, Arm
 
 METHODS = ("sampler", "network", "fusion")
 MAX_PARENTS = 20

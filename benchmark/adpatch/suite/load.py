@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from adpatch.errors import InputError, did_you_mean
 from adpatch.suite import layering
 from adpatch.suite.messages import explain
-from adpatch.suite.model import Arm, Suite, locate
 from adpatch.suite.reader import Document, Place
-from adpatch.suite.tables import ComparisonTable, arms_named
+from adpatch.suite.settings import Arm, Suite, locate
+from adpatch.suite.table_settings import ComparisonTable, arms_named
 
 MAX_ARMS = 500
 NAMED_DATA = ("synthetic", "oasis")

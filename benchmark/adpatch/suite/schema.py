@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from adpatch.registry import Registry
 from adpatch.suite.layering import METHODS
-from adpatch.suite.model import Suite
+from adpatch.suite.settings import Suite
 
 
 def suite_schema(registry: Registry) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from adpatch._util.store import Store, replacing
 from adpatch.contracts import Shape
-from adpatch.store import Store, replacing
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.threads import in_threads
 
 KIND = "volumes"

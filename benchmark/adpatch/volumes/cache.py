@@ -6,10 +6,10 @@ from pathlib import Path
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
+from adpatch._util.hashing import digest
+from adpatch._util.store import Store
 from adpatch.errors import InputError
-from adpatch.hashing import digest
-from adpatch.store import Store
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.array import StoredArray, box_values, open_array
 from adpatch.volumes.survey import Refusal, Survey
 from adpatch.volumes.threads import in_threads

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy import ndimage
 
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.grid import Axis, Grid, Upright, box_grid
 from adpatch.volumes.nifti import read_image
 from adpatch.volumes.template import template_path

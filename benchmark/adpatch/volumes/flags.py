@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from adpatch.hashing import seeded
+from adpatch._util.hashing import seeded
 
 WORST_IQR = 3.5  # where CAT12's grade falls below "satisfactory"
 PERMUTATIONS = 1999

@@ -11,9 +11,9 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage, sparse
 
-from adpatch.hashing import seeded
+from adpatch._util.hashing import seeded
 from adpatch.suite.cohort_settings import SyntheticSettings
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.template import template_path
 
 VERSION = 1

@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 from scipy import sparse
 
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes.nifti import Image
 
 SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))

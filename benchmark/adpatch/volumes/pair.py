@@ -8,7 +8,7 @@ import pandas as pd
 from adpatch.cohort.names import person_key
 from adpatch.volumes.array import StoredArray
 from adpatch.volumes.copies import find_copies, sketch
-from adpatch.volumes.model import Dataset
+from adpatch.volumes.dataset import Dataset
 from adpatch.volumes.threads import in_threads
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from adpatch.console import progress
-from adpatch.store import Store
-from adpatch.suite.model import Box
+from adpatch._util.console import progress
+from adpatch._util.store import Store
+from adpatch.suite.settings import Box
 from adpatch.volumes.array import StoredArray, write_array
 from adpatch.volumes.copies import find_copies, sketch
 from adpatch.volumes.evidence import NotAMapError, check_map

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from adpatch.cohort.model import Cohort
-from adpatch.console import progress
-from adpatch.hashing import digest
-from adpatch.store import Store
+from adpatch._util.console import progress
+from adpatch._util.hashing import digest
+from adpatch._util.store import Store
+from adpatch.cohort.people import Cohort
 from adpatch.suite.cohort_settings import SyntheticSettings
-from adpatch.suite.model import Box
+from adpatch.suite.settings import Box
 from adpatch.volumes import generator
 from adpatch.volumes.array import box_values, open_array, write_array
+from adpatch.volumes.dataset import Dataset
 from adpatch.volumes.generator import Generator, Person, atrophy_map, draw_people
-from adpatch.volumes.model import Dataset
 from adpatch.volumes.threads import in_threads
 
 __all__ = ["atrophy_map", "synthetic_dataset"]

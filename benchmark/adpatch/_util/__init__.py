@@ -1,0 +1,1 @@
+"""Plumbing that every stage uses: the console, hashes, tables and the store."""

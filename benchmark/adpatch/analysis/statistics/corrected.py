@@ -1,0 +1,46 @@
+"""The corrected resampled t-test (Nadeau and Bengio 2003, doi:10.1023/A:1024068626366)."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from adpatch.analysis.statistics.paired import Difference, by_repeat, holm
+
+
+def holdout_ratios(counts: pd.DataFrame) -> dict[str, float]:
+    """Per arm of `Results.counts`, n_test / n_train within the smaller class.
+
+    The smaller class limits what a network learns and, by matching, the size of the test set.
+    """
+    sizes = counts.drop(columns="repeat").groupby("arm", sort=False).mean()
+    positive_is_smaller = sizes.train_positive + sizes.test_positive <= sizes.train_negative + sizes.test_negative
+    positive, negative = sizes.test_positive / sizes.train_positive, sizes.test_negative / sizes.train_negative
+    return positive.where(positive_is_smaller, negative).to_dict()
+
+
+def corrected_t(first: str, second: str, differences: np.ndarray, ratio: float) -> Difference:
+    """Tests one difference per repeat. `ratio` is n_test / n_train; 0 gives the plain paired t-test."""
+    repeats = len(differences)
+    untested = Difference(first, second, repeats, float(differences.mean()) if repeats else None)
+    if repeats < 2:
+        return untested
+    return untested.tested(float(np.sqrt((1 / repeats + ratio) * differences.var(ddof=1))), repeats - 1)
+
+
+def corrected_tests(
+    scores: pd.DataFrame, arms: Sequence[str], ratios: Mapping[str, float], metric: str = "acc"
+) -> list[Difference]:
+    """The verdict: every pair of `arms`, in the order of `itertools.combinations`, with Holm over them all.
+
+    `scores` has `arm`, `repeat` and `metric`, and `ratios` comes from `holdout_ratios`. A pair is tested on the
+    repeats that both arms finished, with the ratio of its smaller training set. An arm may have finished none.
+    """
+    table = by_repeat(scores, arms, metric)
+    family = []
+    for first, second in combinations(arms, 2):
+        differences = (table[first] - table[second]).dropna().to_numpy()
+        ratio = max(ratios[first], ratios[second]) if len(differences) else 0
+        family.append(corrected_t(first, second, differences, ratio))
+    return holm(family)

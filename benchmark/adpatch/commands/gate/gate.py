@@ -1,0 +1,154 @@
+"""Judges a report against a baseline."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from operator import ne
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from adpatch.analysis.statistics import corrected_t
+from adpatch.commands.gate.folder import MANIFEST, Manifest, Report, read_report
+from adpatch.commands.gate.metrics import RULES, Metric, Rule
+from adpatch.errors import ExitCode
+
+
+class Verdict(StrEnum):
+    FINE = "fine"
+    WITHIN_NOISE = "within noise"
+    REGRESSED = "regressed"
+    NOT_COMPARABLE = "not comparable"
+    WAIVED = "waived"
+
+
+@dataclass(frozen=True)
+class Check:
+    """One metric of one arm. The change and its 95% interval are in the unit of the metric's rule."""
+
+    arm: str
+    metric: Metric
+    verdict: Verdict
+    reason: str = ""  # why there are no figures
+    repeats: int = 0
+    baseline: float = np.nan
+    current: float = np.nan
+    change: float = np.nan
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    refusals: list[str] = field(default_factory=list)  # why nothing could be compared
+    has_baseline: bool = True
+    gaps: list[str] = field(default_factory=list)  # why the current run is incomplete
+    new_arms: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        verdicts = {check.verdict for check in self.checks}
+        if self.refusals or not self.has_baseline:
+            return ExitCode.NOT_COMPARABLE
+        if self.gaps:
+            return ExitCode.INCOMPLETE
+        if Verdict.REGRESSED in verdicts:
+            return ExitCode.FAILED
+        return ExitCode.NOT_COMPARABLE if Verdict.NOT_COMPARABLE in verdicts else ExitCode.OK
+
+
+def compare_reports(
+    baseline_folder: Path, current_folder: Path, rules: Mapping[Metric, Rule] = RULES, waived: Collection[Metric] = ()
+) -> Comparison:
+    current = read_report(current_folder)
+    name = current.manifest.name
+    if not baseline_folder.is_file() and not (baseline_folder / MANIFEST).exists():
+        return Comparison(name, has_baseline=False)
+    baseline = read_report(baseline_folder)
+    if refusals := _refusals(baseline, current):
+        return Comparison(name, refusals)
+    checks = [
+        _check(arm, metric, rule, baseline, current, metric in waived)
+        for arm in baseline.arms
+        if arm in current.arms
+        for metric, rule in rules.items()
+    ]
+    return Comparison(
+        name,
+        gaps=_gaps(baseline, current),
+        new_arms=[arm for arm in current.arms if arm not in baseline.arms],
+        checks=[check for check in checks if check],
+    )
+
+
+def _refusals(baseline: Report, current: Report) -> list[str]:
+    old, new = baseline.manifest, current.manifest
+    refusals = []
+    if not old.complete or old.missing or baseline.rows.empty:
+        refusals.append("The baseline is incomplete. Renew it from a complete run.")
+    if old.cohort != new.cohort:
+        refusals.append("The runs used different cohorts. Use the baseline's data, or renew the baseline.")
+    elif old.suite.split != new.suite.split or any(map(ne, old.splits.repeats, new.splits.repeats)):
+        refusals.append("The runs used different splits. Use the baseline's seed and split, or renew the baseline.")
+    return refusals
+
+
+def _gaps(baseline: Report, current: Report) -> list[str]:
+    reasons = dict.fromkeys(
+        baseline.rows.index.difference(current.rows.index, sort=False), "in the baseline, but not in this run"
+    )
+    reasons |= {(job.arm, str(job.repeat)): job.reason for job in current.manifest.missing}
+    repeats: dict[tuple[str, str], list[str]] = {}
+    for (arm, repeat), reason in reasons.items():
+        repeats.setdefault((arm, reason), []).append(repeat)
+    gaps = [f"{arm}, repeat {', '.join(numbers)}: {reason}" for (arm, reason), numbers in repeats.items()]
+    return gaps if gaps or current.manifest.complete else ["The run is marked incomplete."]
+
+
+def _check(arm: str, metric: Metric, rule: Rule, baseline: Report, current: Report, waived: bool) -> Check | None:
+    """None where the metric does not apply: an arm that fits nothing of its own, or nothing by epochs."""
+    old, new = baseline.rows.loc[arm].align(current.rows.loc[arm], join="inner", axis="index")
+    samples = pd.concat([old, new])["samples"]
+    if samples.empty or (metric is Metric.SPEED and (samples == 0).all()):
+        return None
+    if metric is not Metric.ACCURACY and arm in baseline.manifest.suite.best_of:
+        return None
+    if reason := _other_environment(rule, baseline.manifest, current.manifest) or _unmeasured(metric, old, new):
+        return Check(arm, metric, Verdict.WAIVED if waived else Verdict.NOT_COMPARABLE, reason)
+
+    before, after = old[metric].to_numpy(), new[metric].to_numpy()
+    # The splits are the same on both sides, so the plain paired test applies.
+    test = corrected_t("current", "baseline", np.log(after / before) if rule.relative else after - before, ratio=0)
+    estimates = np.array([test.mean, test.low, test.high], dtype=float)
+    change, low, high = 100 * np.expm1(estimates) if rule.relative else estimates
+    interval = None if test.p is None else (low, high)
+    verdict = Verdict.WAIVED if waived else _verdict(rule, change, interval)
+    return Check(arm, metric, verdict, "", test.repeats, before.mean(), after.mean(), change, interval)
+
+
+def _other_environment(rule: Rule, baseline: Manifest, current: Manifest) -> str:
+    for key in rule.needs_same:
+        if (old := baseline.environment.get(key)) != (new := current.environment.get(key)):
+            return f"{key} was {old} in the baseline, and is {new} now"
+    return ""
+
+
+def _unmeasured(metric: Metric, old: pd.DataFrame, new: pd.DataFrame) -> str:
+    for run, rows in (("the baseline", old), ("this run", new)):
+        if metric is not Metric.ACCURACY and (rows["cached_fits"] > 0).any():
+            return f"fits of {run} were served from the store; run it again on a fresh one"
+        if rows[metric].isna().any():
+            return f"{run} did not measure it"
+    return ""
+
+
+def _verdict(rule: Rule, change: float, interval: tuple[float, float] | None) -> Verdict:
+    # Rounded, so that float error cannot carry a change of exactly the tolerance past it.
+    worse_by = round(-change if rule.higher_is_better else change, 9)
+    if worse_by <= rule.tolerance:
+        return Verdict.FINE
+    if worse_by <= rule.hard_limit and interval and interval[0] <= 0 <= interval[1]:
+        return Verdict.WITHIN_NOISE
+    return Verdict.REGRESSED

@@ -1,0 +1,73 @@
+"""Reads the command line, and turns errors into exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from adpatch.commands import plugins, suites
+from adpatch.commands.doctor import doctor
+from adpatch.commands.gate.command import compare
+from adpatch.commands.prepare.command import prepare
+from adpatch.commands.prune import prune
+from adpatch.commands.stats import stats
+from adpatch.errors import ExitCode, IncompleteError, InputError
+
+COMMANDS = (
+    suites.run,
+    suites.plan,
+    suites.check,
+    prepare,
+    suites.report,
+    suites.tune,
+    stats,
+    compare,
+    prune,
+    suites.schema,
+    doctor,
+)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+for command in COMMANDS:
+    app.command()(command)
+app.add_typer(plugins.app, name="plugins")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("adpatch-bench"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Which way of cutting a brain into patches is really better? `adpatch-bench paper` rehearses the paper's suite."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    known = {"plugins", "--help", "-h", "--version", *(command.__name__ for command in COMMANDS)}
+    try:
+        app(["run", *arguments] if arguments and arguments[0] not in known else arguments, prog_name="adpatch-bench")
+    except InputError as error:
+        _stop(str(error), ExitCode.BAD_INPUT)
+    except IncompleteError as error:
+        _stop(str(error), ExitCode.INCOMPLETE)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        cause = error.strerror or error
+        _stop(f"{place}{cause}. Finished work is kept; mend that and run the same command again.", ExitCode.INCOMPLETE)
+
+
+def _stop(message: str, code: ExitCode) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,31 @@
+"""The options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Device(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+class Executor(StrEnum):
+    local = "local"
+    slurm = "slurm"
+
+
+SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A YAML file, or a built-in name such as `paper`.")]
+Data = Annotated[str | None, typer.Option(metavar="PATH", help="A cohort table, a folder, `synthetic` or `oasis`.")]
+Out = Annotated[Path | None, typer.Option(help="The report's folder, safe to publish.", show_default="reports/NAME")]
+WorkFolder = Annotated[Path, typer.Option(help="The private folder: the store, and tables of participants.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A dotted key, a YAML value.")]
+DeviceOption = Annotated[Device, typer.Option(help="`auto` takes every NVIDIA card, or else the CPU.")]
+Jobs = Annotated[int | None, typer.Option(help="Worker processes.", show_default="by cores, memory and cards")]
+On = Annotated[Executor, typer.Option(help="Where the jobs run.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do only share I of N, counting from 0.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a more complete report, or another cohort's.")]
+WORK = Path(".adpatch")

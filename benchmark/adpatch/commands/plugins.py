@@ -1,0 +1,61 @@
+"""Commands for plugin authors."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adpatch.errors import ExitCode
+
+app = typer.Typer(help="List, start and test samplers, networks and fusions.", no_args_is_help=True)
+
+
+class Kind(StrEnum):
+    SAMPLER = "sampler"
+    NETWORK = "network"
+    FUSION = "fusion"
+
+
+@app.command("list")
+def list_methods(
+    files: Annotated[list[Path] | None, typer.Argument(help="Single-file plugins to list too.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show each method's options, origin and citation."""
+    import json
+
+    from adpatch._util.console import say
+    from adpatch.commands.authoring.listing import as_text, catalogue
+    from adpatch.registry import Registry
+
+    registry = Registry(files or ())
+    methods = catalogue(registry)
+    print(json.dumps(methods, indent=2) if as_json else as_text(methods))
+    for problem in registry.problems():
+        say(f"warning: {problem}")
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(help="What suites will call the method, and the new folder's name.")],
+    kind: Annotated[Kind, typer.Option(help="What the method is.")] = Kind.SAMPLER,
+) -> None:
+    """Write an installable package with a working method, its test, and a suite that sets it against cubic48."""
+    from adpatch.commands.authoring.scaffold import write_package
+
+    print(write_package(name, kind.value, Path()))
+
+
+@app.command()
+def test(
+    target: Annotated[str, typer.Argument(help="A .py file, a package's folder, or an installed plugin or method.")],
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="OPTION=VALUE", help="Test with this option. Repeatable.")
+    ] = None,
+) -> None:
+    """Check that methods keep the contract. Exit code 1 if any does not."""
+    from adpatch.commands.authoring.trial import try_out
+
+    if not try_out(target, settings or ()):
+        raise typer.Exit(ExitCode.FAILED)

@@ -1,0 +1,120 @@
+"""Does a job: from plain values to files in the store."""
+
+import os
+import re
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from adpatch._util.store import Store
+from adpatch.contracts import Epoch
+from adpatch.errors import DivergedError, FitError, is_disk_full
+from adpatch.execution.fitting import Arrays, fit_fusion, fit_network
+from adpatch.execution.job import Failure, Fit, Job, Recipe
+from adpatch.execution.meter import Meter
+from adpatch.execution.software import method_source, software
+from adpatch.registry import Registry
+from adpatch.training.methods import KerasFusion, KerasNetwork
+
+
+@dataclass(frozen=True)
+class Work:
+    """A worker's task. One that is `assisting` takes only those networks of a job that nobody has begun."""
+
+    job: Job
+    assisting: bool = False
+
+    def __call__(self, finished: Callable[[str], None]) -> list[Failure]:
+        job = self.job
+        try:
+            worker = _Worker(job, finished)
+            with worker.store.in_use():
+                taken = [fit for fit in job.networks if not worker.network(fit, wait=False)]
+                if self.assisting:
+                    return []
+                for fit in taken:
+                    worker.network(fit)
+                return worker.fusions()
+        except (Exception, SystemExit) as error:
+            return [_failure(error, job.fits, job.networks[0].recipe)]
+
+
+class _Worker:
+    def __init__(self, job: Job, finished: Callable[[str], None]) -> None:
+        self.job, self.finished = job, finished
+        self.store, self.registry = Store(job.work), Registry(job.plugins)
+        self.sources: dict[str, str] = {}
+        if software(os.environ["KERAS_BACKEND"]) != job.software:
+            raise FitError("the worker's libraries or training code differ from those that the run began with")
+
+    def network(self, fit: Fit, *, wait: bool = True, again: bool = False) -> bool:
+        """False if another process is at it, and we are not to wait."""
+        with self.store.claim(fit.key, wait=wait) as claimed:
+            if not claimed:
+                return False
+            if again or not self.store.load("fits", fit.key):
+                network, meter = self._method(fit.recipe), Meter()
+                history, probabilities, features = fit_network(network, fit, self.job)
+                if self.job.fusions:
+                    self.store.save("features", fit.key, **features)
+                self._save(fit, meter, history, probabilities)
+        self.finished(fit.key)
+        return True
+
+    def fusions(self) -> list[Failure]:
+        failures = []
+        outputs: list[tuple[Arrays, Arrays]] = []
+        for fit in self.job.fusions:
+            if not outputs and not self.store.load("fits", fit.key):
+                outputs = [self._outputs(network) for network in self.job.networks]
+            try:
+                with self.store.claim(fit.key):
+                    if not self.store.load("fits", fit.key):
+                        fusion, meter = self._method(fit.recipe), Meter()
+                        scores, features = zip(*outputs, strict=True)
+                        self._save(fit, meter, *fit_fusion(fusion, fit, self.job, scores, features))
+                self.finished(fit.key)
+            except (Exception, SystemExit) as error:
+                failures.append(_failure(error, [fit], fit.recipe))
+        return failures
+
+    def _outputs(self, fit: Fit) -> tuple[Arrays, Arrays]:
+        for again in (False, True):
+            if again:  # damaged, or pruned
+                self.network(fit, again=True)
+            scores, features = (self.store.load(kind, fit.key) for kind in ("fits", "features"))
+            if scores and features:
+                return scores.arrays, features.arrays
+        raise FitError("the store does not give back what was written to it; check its disk")
+
+    def _method(self, recipe: Recipe) -> Any:
+        if recipe.source not in self.sources:
+            self.sources[recipe.source] = method_source(self.registry, recipe.kind, recipe.name, recipe.options)
+        if self.sources[recipe.source] != recipe.source:
+            raise FitError("its plugin changed after the run began; run again")
+        method = self.registry.create(recipe.kind, recipe.name, recipe.options)
+        if isinstance(method, KerasNetwork | KerasFusion):
+            import_module("adpatch.training.trainer")  # takes seconds, which must not count as a worker's first fit
+        return method
+
+    def _save(self, fit: Fit, meter: Meter, history: Any, probabilities: Arrays) -> None:
+        meta = {"history": [Epoch(*map(float, epoch)) for epoch in history], **meter.read()}
+        self.store.save("fits", fit.key, meta, **probabilities)
+
+
+def _failure(error: BaseException, fits: list[Fit], recipe: Recipe) -> Failure:
+    keys = [fit.key for fit in fits]
+    if is_disk_full(error) or is_disk_full(error.__cause__):
+        return Failure(keys, "the disk is full", "Free some space in --work, and run again.", disk_full=True)
+    # As Python, TensorFlow and JAX each say it.
+    if re.search("MemoryError|ResourceExhaustedError|RESOURCE_EXHAUSTED", f"{type(error).__name__} {error}"):
+        return Failure(keys, f"the {recipe.kind} '{recipe.name}' ran out of memory; lower --jobs or batch_size")
+    if isinstance(error, FitError):
+        return Failure(
+            keys, f"the {recipe.kind} '{recipe.name}' failed: {error}", diverged=isinstance(error, DivergedError)
+        )
+    # Another's message may name a path or a person, so only its type is published.
+    reason = f"the {recipe.kind} '{recipe.name}' failed with {type(error).__name__}"
+    return Failure(keys, reason, "".join(traceback.format_exception(error, limit=-4)).rstrip())

@@ -1,1 +1,0 @@
-"""Jobs: a suite as units of work, and their outputs as tidy tables."""

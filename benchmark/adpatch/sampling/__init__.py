@@ -1,0 +1,1 @@
+"""Who is held out in each repeat, and where patches are cut."""

@@ -1,0 +1,113 @@
+"""Finds each arm's methods among the plugins, and checks their options."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import NoneType
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from adpatch.errors import InputError, OptionError
+from adpatch.registry import Registry, plugin
+from adpatch.suite.layering import METHODS
+from adpatch.suite.messages import explain
+from adpatch.suite.reader import Unquoted
+from adpatch.suite.settings import MethodChoice, Suite
+
+
+def resolve_methods(suite: Suite, registry: Registry) -> Suite:
+    """The suite with every option filled in, and paths among them absolute."""
+    problems: list[str] = []
+    arms = {}
+    for name, arm in suite.arms.items():
+        resolved = {}
+        for kind in METHODS:
+            choice = getattr(arm, kind)
+            try:
+                resolved[kind] = _resolve(suite, registry, kind, choice, ("arms", name, kind))
+                for repeat, tuned in arm.per_repeat.items() if kind == "network" else ():
+                    varied = choice.model_copy(update=tuned.network)
+                    _resolve(suite, registry, kind, varied, ("arms", name, "per_repeat", str(repeat), kind))
+            except InputError as error:
+                problems += error.problems
+        arms[name] = arm.model_copy(update=resolved)
+    if problems:
+        raise InputError(*problems)
+    return suite.model_copy(update={"arms": arms})
+
+
+def options_of(method: BaseModel) -> dict[str, Any]:
+    """As plain values, from which a worker makes the method again."""
+    return to_jsonable_python(_dump(method))
+
+
+def files_among(method: BaseModel) -> list[Path]:
+    """The paths in a method's options, at any depth."""
+    files: list[Path] = []
+    _convert(_dump(method), Path, files.append)
+    return files
+
+
+def _resolve(suite: Suite, registry: Registry, kind: str, choice: MethodChoice, key: tuple[str, ...]) -> MethodChoice:
+    where = partial(suite.where, *key)
+    try:
+        _, method_class = registry.find(kind, choice.name)
+        method = method_class.model_validate(_typed(choice.options, method_class))
+        survives = _survives_storing(method)
+    except OptionError as error:
+        raise InputError(f"{where(error.option)}: {error.message}") from error
+    except ValidationError as error:
+        raise InputError(*explain(error, method_class, choice.options, where)) from error
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{where()}: {plugin.explain(error, choice.name)}") from error
+    if not survives:
+        raise InputError(
+            f"{where()}: the options of '{choice.name}' change when they are validated again, as every worker does; "
+            "let its validators only check, and convert values where they are used"
+        )
+
+    def existing(option: str, file: Path) -> Path:
+        if not (file := suite.path(file, *key, option)).exists():
+            raise InputError(f"{where(option)}: {file} does not exist")
+        return file
+
+    options = {option: _convert(value, Path, partial(existing, option)) for option, value in _dump(method).items()}
+    return MethodChoice(name=choice.name, **to_jsonable_python(options))
+
+
+def _typed(options: dict[str, Any], method_class: type[BaseModel]) -> dict[str, Any]:
+    """An option of a loose type, such as `dict[str, Any]`, would take `false` and `1e-4` for text."""
+    text = {field.alias or name for name, field in method_class.model_fields.items() if _is_text(field.annotation)}
+    return {
+        name: value if name in text else _convert(value, Unquoted, Unquoted.guess) for name, value in options.items()
+    }
+
+
+def _is_text(annotation: Any) -> bool:
+    if arguments := get_args(annotation):
+        return all(map(_is_text, arguments))
+    return annotation in (str, Path, NoneType, ...) or isinstance(annotation, str)
+
+
+def _survives_storing(method: BaseModel) -> bool:
+    try:
+        return dict(type(method).model_validate(options_of(method))) == dict(method)
+    except ValidationError:
+        return False
+
+
+def _dump(method: BaseModel) -> dict[str, Any]:
+    return _convert(method.model_dump(by_alias=True, round_trip=True), (), None)
+
+
+def _convert(value: Any, kind: Any, function: Callable[[Any], Any] | None) -> Any:
+    """`value` with the function applied to every item of a kind, and its sets in an order that keys can rely on."""
+    if isinstance(value, dict):
+        return {key: _convert(item, kind, function) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=repr)
+    if isinstance(value, list | tuple):
+        return [_convert(item, kind, function) for item in value]
+    return function(value) if function and isinstance(value, kind) else value

@@ -1,0 +1,213 @@
+"""A suite's settings. Every default is the paper's protocol."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    StringConstraints,
+    model_validator,
+)
+
+from adpatch.contracts import Settings, Training
+from adpatch.suite.cohort_settings import CohortSettings, SyntheticSettings
+from adpatch.suite.reader import Key, Place
+from adpatch.suite.table_settings import TableSettings
+
+# Names of suites and tables become file names.
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w .+()-]*$", max_length=100)]
+ArmName = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=100)]
+Length = Annotated[int, Field(ge=1, le=512)]
+
+REHEARSAL: dict[str, Any] = {
+    "repeats": 3,
+    "downsample": 4,
+    "max_epochs": 15,
+    # 45 steps at the paper's rate leave every probability at one half.
+    "training": {"learning_rate": 1e-3},
+    "fusion_training": {"learning_rate": 1e-3},
+    "synthetic": {"positive": 45, "negative": 55},
+}
+
+
+class MethodChoice(Settings):
+    """A method's name, alone or with its options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Box(Settings):
+    """The part of MNI space that patches are cut from."""
+
+    shape: tuple[Length, Length, Length] = (91, 115, 91)
+    first_voxel_mm: tuple[float, float, float] = (67.5, -100.5, -60)
+    """Where voxel (0, 0, 0) lies. From there x runs to the left, y forwards and z upwards."""
+    voxel_mm: PositiveFloat = 1.5
+    smooth_fwhm_mm: float = Field(2, ge=0, le=30)
+
+    @property
+    def affine(self) -> np.ndarray:
+        affine = np.diag([-self.voxel_mm, self.voxel_mm, self.voxel_mm, 1])
+        affine[:3, 3] = self.first_voxel_mm
+        return affine
+
+
+class SplitSettings(Settings):
+    """The fractions of each class that are held out."""
+
+    validation: float = Field(0.1, gt=0, lt=1)
+    test: float = Field(0.2, gt=0, lt=1)
+    match: bool = True
+    """Balance the test set by pairing each subject of the smaller class with the most similar of the other."""
+
+    @model_validator(mode="after")
+    def _leaves_a_training_set(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave nobody to train on; make their sum less than 1")
+        return self
+
+
+class Tuned(Settings):
+    """What one repeat of an arm does differently."""
+
+    training: Training = Training()
+    """Overrides the arm's, key by key."""
+    network: dict[str, Any] = {}
+    tested_on: str | None = None
+    """A fingerprint of the test set that tuning left out. A run on another split is refused: it could leak."""
+
+
+class Arm(Settings):
+    """One way to classify: a sampler, a network and a fusion."""
+
+    sampler: MethodChoice
+    network: MethodChoice = MethodChoice(name="vgg")
+    fusion: MethodChoice = MethodChoice(name="concat")
+    title: str = ""
+    train_fraction: float = Field(1, gt=0, le=1)
+    shuffle_labels: bool = False
+    """A control: permute the labels of the training set, and of the validation set."""
+    training: Training = Training()
+    """Overrides the suite's, key by key."""
+    fusion_training: Training = Training()
+    """Overrides the suite's, key by key."""
+    per_repeat: dict[NonNegativeInt, Tuned] = {}
+    """Each repeat's own settings, as `tune` writes them."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    """Dotted keys of this arm and their values. Each combination becomes an arm."""
+
+
+class Slurm(Settings):
+    """What each job asks of a Slurm cluster."""
+
+    partition: str | None = None
+    account: str | None = None
+    gpus: int = Field(1, ge=0, le=1)
+    cpus: PositiveInt = 2
+    memory_gb: PositiveFloat = 8
+    minutes: PositiveInt = 240
+    parallel: PositiveInt = 64
+    """The most jobs to run at once."""
+    setup: list[str] = []
+    """Shell lines to run first, such as `module load`."""
+    options: dict[str, str] = {}
+    """Further sbatch options, such as `constraint`."""
+
+
+class TuneSettings(Settings):
+    """The values that `tune` tries, by default over the paper's ranges."""
+
+    arm: str = "baseline"
+    folds: int = Field(5, ge=2, le=20)
+    learning_rate: list[PositiveFloat] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2]
+    batch_size: list[PositiveInt] = [12, 24, 36, 48]
+    dropout: list[Annotated[float, Field(ge=0, lt=1)]] = [0.3, 0.4, 0.5, 0.6, 0.7, 0.8]
+    epochs: list[PositiveInt] = Field(list(range(100, 1001, 100)), min_length=1)
+
+
+class Suite(Settings):
+    """A benchmark: arms to train, a protocol to train them under, and tables to report."""
+
+    extends: str | None = None
+    """A built-in suite's name, or a path."""
+    name: FileName = "suite"
+    """By default the file's stem; never inherited."""
+    title: str = ""
+    notes: list[str] = []
+    """Paragraphs for the report, such as the data's credit and limits."""
+    plugins: list[Path] = []
+    data: str | None = None
+    """A cohort table, a folder, `synthetic` or `oasis`."""
+    cohort: CohortSettings = CohortSettings()
+    test_data: str | None = None
+    """A second cohort, which is scored and never trained on."""
+    test_cohort: CohortSettings = CohortSettings()
+    synthetic: SyntheticSettings = SyntheticSettings()
+    box: Box = Box()
+    seed: int = 0
+    repeats: int = Field(20, ge=1, le=1000)
+    split: SplitSettings = SplitSettings()
+    downsample: int = Field(1, ge=1, le=64)
+    """Block-average each patch by this factor after cutting it."""
+    training: Training = Training()
+    fusion_training: Training = Training()
+    max_epochs: PositiveInt | None = None
+    """Caps every stage of every arm."""
+    deterministic: bool = True
+    """False lets a GPU use faster kernels whose results vary from run to run."""
+    precision: Literal["float32", "tensorfloat32"] = "float32"
+    arms: dict[ArmName, Arm] = Field(min_length=1)
+    best_of: dict[ArmName, Annotated[list[str], Field(min_length=1)]] = {}
+    """Further arms: in each repeat, whichever of the listed arms validates best."""
+    tables: dict[FileName, TableSettings] = {}
+    """With none, all arms make one."""
+    slurm: Slurm = Slurm()
+    tune: TuneSettings = TuneSettings()
+    rehearsal: dict[str, Any] = REHEARSAL
+    """Settings that apply when no data is named."""
+
+    _places: dict[Key, Place] = PrivateAttr(default_factory=dict)
+    _rehearsing: bool = PrivateAttr(default=False)
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self._rehearsing
+
+    def where(self, *key: str | int) -> str:
+        """The start of a message about a setting, such as `study.yaml:14: arms.mine.sampler.size`."""
+        return locate(self._places, *key)
+
+    def path(self, path: Path, *key: str) -> Path:
+        """A setting's path, which is relative to the file that gave it."""
+        return (_place(self._places, key).folder / path.expanduser()).absolute()
+
+    def capped(self, training: Training, override: Training) -> Training:
+        """`training` with the keys that `override` sets, and no more than `max_epochs`."""
+        settings = training.model_dump() | override.model_dump(exclude_unset=True)
+        return Training(**settings | {"epochs": min(settings["epochs"], self.max_epochs or settings["epochs"])})
+
+
+def locate(places: dict[Key, Place], *key: str | int) -> str:
+    label = _place(places, key).label
+    return f"{label}: {'.'.join(map(str, key))}" if key else label
+
+
+def _place(places: dict[Key, Place], key: Key) -> Place:
+    return next((places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places), Place("suite", Path()))

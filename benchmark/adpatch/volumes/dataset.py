@@ -1,0 +1,27 @@
+"""A cohort with its voxels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from adpatch.cohort.people import Cohort
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A checked cohort. Row i of the array in `path` is row i of `cohort.subjects`."""
+
+    cohort: Cohort
+    path: Path  # a float32 .npy file (subjects, x, y, z), to be memory-mapped
+    digests: tuple[str, ...]  # of each subject's voxels; private
+    fingerprint: str  # of the whole cohort, or of the synthetic one's parameters; may be published
+    mean: np.ndarray  # (x, y, z)
+    smoothing_fwhm_mm: float | None  # in all, whoever applied it; None if smoothed already by an unknown amount
+    warnings: tuple[str, ...] = ()  # outliers and confounds, in counts: may be published
+    precisions: tuple[float, ...] = ()  # by how much saving each image as integers may have rounded it
+    grid: str = ""  # that the images lie on, in words; empty for the synthetic cohort
+
+    @property
+    def volumes(self) -> np.ndarray:
+        return np.load(self.path, mmap_mode="r")
