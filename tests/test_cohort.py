@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from adpatch.cohort import folder
 from adpatch.cohort import assemble as loading
+from adpatch.cohort import folder
 from adpatch.errors import InputError
 from adpatch.suite.cohort_settings import CohortSettings
 from cohort_files import chosen, load, make, reasons

@@ -11,8 +11,8 @@ from adpatch._util.store import Store
 from adpatch.commands.authoring.trial import try_out
 from adpatch.contracts import VolumeStack
 from adpatch.registry import KINDS, Registry
-from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.settings import Box
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes.synthetic import atrophy_map, synthetic_dataset
 
 REGISTRY = Registry(built_in_only=True)

@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from adpatch._util.store import Store
-from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.settings import Box
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes import synthetic
 from adpatch.volumes.generator import Generator, draw_people
 from adpatch.volumes.synthetic import atrophy_map, synthetic_dataset

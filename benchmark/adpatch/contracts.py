@@ -1,8 +1,8 @@
 """What a sampler, a network and a fusion are given, and what they return."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -90,6 +90,7 @@ class TrainingSet:
     volumes: VolumeStack
     repeat: int = 0
     tested_on: str = ""  # a fingerprint of the test set, which names nobody
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ class FittedNetwork:
 
     predict: Callable[[Crops], tuple[np.ndarray, np.ndarray]]
     history: Sequence[Epoch] = ()
+    state: Callable[[], Mapping[str, np.ndarray]] | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,7 @@ class FittedFusion:
 
     predict: Callable[[Encodings], np.ndarray]
     history: Sequence[Epoch] = ()
+    state: Callable[[], Mapping[str, np.ndarray]] | None = None
 
 
 class Method(Settings):
@@ -154,6 +157,10 @@ class Network(Method):
     @abstractmethod
     def fit(self, train: Crops, validation: Crops, training: Training, rng: np.random.Generator) -> FittedNetwork: ...
 
+    def restore(self, shape: Shape, state: Mapping[str, np.ndarray]) -> FittedNetwork:
+        """The fitted network whose `state()` gave these arrays."""
+        raise NotImplementedError
+
 
 class Fusion(Method):
     """Learns from what all patches' networks give."""
@@ -164,6 +171,10 @@ class Fusion(Method):
     def fit(
         self, train: Encodings, validation: Encodings, training: Training, rng: np.random.Generator
     ) -> FittedFusion: ...
+
+    def restore(self, sizes: Sequence[int], state: Mapping[str, np.ndarray]) -> FittedFusion:
+        """The fitted fusion whose `state()` gave these arrays."""
+        raise NotImplementedError
 
     def parameters(self, sizes: Sequence[int]) -> int:
         """The size of the network trained on features of these lengths, or 0 if there is none.

@@ -20,8 +20,8 @@ from adpatch._util.hashing import seeded
 from adpatch.analysis.metrics import score
 from adpatch.analysis.statistics import ALPHA, bootstrap_tests, corrected_tests, paper_test
 from adpatch.sampling.splits import Split, match, split
-from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.settings import Box, SplitSettings
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes.generator import Generator, draw_people
 
 BOX = Box(shape=(12, 15, 12), first_voxel_mm=(66, -100, -60), voxel_mm=12)

@@ -16,8 +16,8 @@ import pandas as pd
 import psutil
 import typer
 
-from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.settings import Box
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes.generator import Generator, draw_people
 
 CAT12_GRID = Box(shape=(121, 145, 121), first_voxel_mm=(90, -126, -72), smooth_fwhm_mm=0)

@@ -10,8 +10,8 @@ from sklearn.model_selection import RepeatedStratifiedKFold, cross_validate
 from sklearn.svm import SVC
 
 from adpatch._util.store import Store
-from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.settings import Box
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes.synthetic import synthetic_dataset
 
 

@@ -74,6 +74,8 @@ class CohortSettings(Settings):
     """`first`, `last` or a visit's name. By default `baseline` on ADNI, and `first` elsewhere."""
     smoothed_fwhm_mm: NonNegativeFloat | None = None
     """How much the maps are smoothed already. By default their names tell."""
+    twins: list[tuple[str, str]] = Field(default_factory=list)
+    """Pairs of IDs of people who really differ, although their maps look like copies of one scan."""
     adni: AdniSettings = AdniSettings()
     oasis: OasisSettings = OasisSettings()
 
@@ -82,13 +84,3 @@ class CohortSettings(Settings):
         if both := {label.casefold() for label in self.positive} & {label.casefold() for label in self.negative}:
             raise ValueError(f"'{min(both)}' is both positive and negative; keep it in one group")
         return self
-
-
-class SyntheticSettings(Settings):
-    """The synthetic cohort."""
-
-    positive: int = Field(187, ge=1, le=20_000)
-    negative: int = Field(229, ge=1, le=20_000)
-    effect: NonNegativeFloat = 1.0
-    """Scales the atrophy; 0 gives a null cohort."""
-    seed: int = 0

@@ -16,8 +16,9 @@ from pydantic import (
 )
 
 from adpatch.contracts import Settings, Training
-from adpatch.suite.cohort_settings import CohortSettings, SyntheticSettings
+from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.reader import Key, Place
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.suite.table_settings import TableSettings
 
 # Names of suites and tables become file names.
@@ -76,6 +77,10 @@ class SplitSettings(Settings):
     test: float = Field(0.2, gt=0, lt=1)
     match: bool = True
     """Balance the test set by pairing each subject of the smaller class with the most similar of the other."""
+    file: Path | None = None
+    """Your own splits: a table of `subject` and `part`, with `repeat` if there are several. It sets `repeats`."""
+    by: Literal["site"] | None = None
+    """Test on each site in turn, and neither train nor validate on it. It sets `repeats`."""
 
     @model_validator(mode="after")
     def _leaves_a_training_set(self) -> Self:

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from adpatch._util.hashing import seeded
-from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.settings import Box
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes.template import template_path
 
 VERSION = 1

@@ -11,8 +11,8 @@ from adpatch._util.console import progress
 from adpatch._util.hashing import digest
 from adpatch._util.store import Store
 from adpatch.cohort.people import Cohort
-from adpatch.suite.cohort_settings import SyntheticSettings
 from adpatch.suite.settings import Box
+from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes import generator
 from adpatch.volumes.array import box_values, open_array, write_array
 from adpatch.volumes.dataset import Dataset
