@@ -15,9 +15,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_help_imports_no_heavy_library():
-    script = "import sys\nfrom adpatch.commands.main import main\ntry: main(['--help'])\nfinally: print(*sys.modules, file=sys.stderr)"
+    script = (
         "import sys\nfrom adpatch.commands.main import main\n"
         "try: main(['--help'])\nfinally: print(*sys.modules, file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "doctor" in done.stdout
     assert not {"numpy", "pandas", "pydantic", "keras"} & set(done.stderr.split())
 
