@@ -18,6 +18,7 @@ from pydantic import (
 from adpatch.contracts import Settings, Training
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.reader import Key, Place
+from adpatch.suite.slurm_settings import Slurm
 from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.suite.table_settings import TableSettings
 
@@ -117,23 +118,6 @@ class Arm(Settings):
     """Each repeat's own settings, as `tune` writes them."""
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Dotted keys of this arm and their values. Each combination becomes an arm."""
-
-
-class Slurm(Settings):
-    """What each job asks of a Slurm cluster."""
-
-    partition: str | None = None
-    account: str | None = None
-    gpus: int = Field(1, ge=0, le=1)
-    cpus: PositiveInt = 2
-    memory_gb: PositiveFloat = 8
-    minutes: PositiveInt = 240
-    parallel: PositiveInt = 64
-    """The most jobs to run at once."""
-    setup: list[str] = []
-    """Shell lines to run first, such as `module load`."""
-    options: dict[str, str] = {}
-    """Further sbatch options, such as `constraint`."""
 
 
 class TuneSettings(Settings):

@@ -19,7 +19,7 @@ from adpatch.errors import InputError
 from adpatch.execution.job import Failure, Job
 from adpatch.execution.workers.devices import Arithmetic, find_cards
 from adpatch.execution.workers.local import open_pool, require_working, run_jobs
-from adpatch.suite.settings import Slurm
+from adpatch.suite.slurm_settings import Slurm
 
 ARRAY_SIZE = 1000  # Slurm's default limit
 MAX_POLL_SECONDS = 30

@@ -1,0 +1,22 @@
+"""The settings of a Slurm cluster."""
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from adpatch.contracts import Settings
+
+
+class Slurm(Settings):
+    """What each job asks of a Slurm cluster."""
+
+    partition: str | None = None
+    account: str | None = None
+    gpus: int = Field(1, ge=0, le=1)
+    cpus: PositiveInt = 2
+    memory_gb: PositiveFloat = 8
+    minutes: PositiveInt = 240
+    parallel: PositiveInt = 64
+    """The most jobs to run at once."""
+    setup: list[str] = []
+    """Shell lines to run first, such as `module load`."""
+    options: dict[str, str] = {}
+    """Further sbatch options, such as `constraint`."""
