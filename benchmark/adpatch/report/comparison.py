@@ -26,7 +26,7 @@ NAN = float("nan")
 class Comparison:
     def __init__(self, findings: Findings, key: str, spec: ComparisonTable) -> None:
         self.findings, self.key, self.spec = findings, key, spec
-        self.arms = list(dict.fromkeys(spec.arms))
+        self.arms = spec.compared
         self.finished = findings.finished(self.arms)
         self.published: dict[str, Mapping[Any, tuple[float, float]]] = dict(spec.published)
         self.heading = spec.title or key[0].upper() + key[1:]

@@ -20,6 +20,8 @@ class ComparisonTable(Settings):
     kind: Literal["comparison"] = "comparison"
     title: str = ""
     arms: list[str] = Field(min_length=1)
+    reference: str | None = None
+    """Test every other arm against this one, instead of all pairs. It joins the table if `arms` leaves it out."""
     published: dict[str, dict[Literal["acc", "sen", "spe", "f1", "auc"], MeanAndSD]] = {}
     """Per arm and metric, in percent."""
     published_anova: PublishedAnova | None = None
@@ -27,6 +29,11 @@ class ComparisonTable(Settings):
     """Per arm, another from which to report its loss of accuracy, such as itself on the full training set."""
     published_distances_mm: dict[str, float] = {}
     """Per arm, the mean distance between two points of its patch."""
+
+    @property
+    def compared(self) -> list[str]:
+        """The table's rows: its arms, and its reference if that is not among them."""
+        return list(dict.fromkeys([*self.arms, self.reference] if self.reference else self.arms))
 
 
 class CohortTable(Settings):
@@ -84,5 +91,5 @@ TableSettings = Annotated[
 
 def arms_named(table: TableSettings) -> list[str]:
     if isinstance(table, ComparisonTable):
-        return list(dict.fromkeys([*table.arms, *table.against.values()]))
+        return list(dict.fromkeys([*table.compared, *table.against.values()]))
     return [] if isinstance(table, CohortTable) else [table.arm]
