@@ -30,12 +30,12 @@ Rows = Iterator[tuple[int, list[str]]]
 
 
 def column_key(name: str) -> str:
-    """A column's name in a `Table`: `Image Data ID` is `image_data_id`."""
+    """A column's name in a `TextTable`: `Image Data ID` is `image_data_id`."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """`rows` holds text only, '' where a cell is empty. Its index is each row's line in the file."""
 
     path: Path
@@ -76,7 +76,7 @@ def abridge(problems: list[str], most: int = 10) -> list[str]:
     return [*problems[: most - 1], f"{problems[most - 1]} (and {len(problems) - most} more like it)"]
 
 
-def read_table(path: Path, required: Collection[str] = (), optional: Collection[str] = ()) -> Table:
+def read_table(path: Path, required: Collection[str] = (), optional: Collection[str] = ()) -> TextTable:
     """Reads CSV, TSV or xlsx. The header is the line that has most of the `required` and `optional` columns."""
     known = {column_key(name) for name in (*required, *optional)}
     header, rows = _open(path, known)
@@ -105,7 +105,7 @@ def read_table(path: Path, required: Collection[str] = (), optional: Collection[
     ]
     if problems:
         raise InputError(*problems)
-    return Table(path, pd.DataFrame(columns, index=pd.Index(lines, dtype=int), dtype=str), header.delimiter)
+    return TextTable(path, pd.DataFrame(columns, index=pd.Index(lines, dtype=int), dtype=str), header.delimiter)
 
 
 def read_columns(path: Path, known: Collection[str]) -> list[str]:

@@ -10,14 +10,14 @@ import pandas as pd
 from adpatch._util.tables import abridge
 from adpatch.cohort import formats, names
 from adpatch.cohort.cat12 import read_report
-from adpatch.cohort.choice import KEPT, MISSING, Choice, choose
-from adpatch.cohort.folder import Folder, choose_tables, list_folder
 from adpatch.cohort.images import Image
+from adpatch.cohort.listing import Listing, choose_tables, list_folder
 from adpatch.cohort.maps import check_one_kind, find_maps
-from adpatch.cohort.notes import CREDITS, write_notes
-from adpatch.cohort.oasis import fetch_oasis
+from adpatch.cohort.oasis_download import fetch_oasis
 from adpatch.cohort.people import COVARIATES, Cohort
 from adpatch.cohort.rows import Row, Sheet, check_columns, read_sheet
+from adpatch.cohort.scans import KEPT, MISSING, Choice, choose
+from adpatch.cohort.selection_notes import CREDITS, write_notes
 from adpatch.errors import InputError
 from adpatch.suite.cohort_settings import CohortSettings
 
@@ -71,14 +71,14 @@ def load_cohort(data: str, settings: CohortSettings, cache: Path) -> Cohort:
     )
 
 
-def _open(data: str, settings: CohortSettings, cache: Path) -> tuple[Folder, list[Sheet]]:
+def _open(data: str, settings: CohortSettings, cache: Path) -> tuple[Listing, list[Sheet]]:
     path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111 (pathlib raises on an unknown user)
     if data != "oasis" and not (data and os.path.exists(path)):  # noqa: PTH110 (pathlib raises on a long name)
         raise InputError(f"{data}: there is no such table or folder; give one, or `oasis` or `synthetic`")
     if data != "oasis" and not path.is_dir():
         sheets = _read(path.parent, [path.name, *settings.table], settings)
         # The folder of a table that lists its images may be anything, such as a home folder.
-        folder = Folder(path.parent) if "path" in sheets[0].roles else list_folder(path.parent)
+        folder = Listing(path.parent) if "path" in sheets[0].roles else list_folder(path.parent)
     else:
         folder = fetch_oasis(cache, settings.oasis.mirror) if data == "oasis" else list_folder(path)
         sheets = _read(folder.root, settings.table or choose_tables(folder, settings), settings)

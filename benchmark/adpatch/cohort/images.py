@@ -9,7 +9,7 @@ from datetime import date
 from typing import NamedTuple
 
 from adpatch.cohort import names
-from adpatch.cohort.folder import IMAGE_SUFFIX
+from adpatch.cohort.listing import IMAGE_SUFFIX
 from adpatch.errors import InputError
 
 

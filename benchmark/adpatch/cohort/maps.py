@@ -6,14 +6,14 @@ from collections.abc import Iterable
 
 from adpatch._util.tables import abridge
 from adpatch.cohort import names
-from adpatch.cohort.folder import Folder
 from adpatch.cohort.images import OTHER_TISSUE, UNKNOWN, Image, compile_pattern, describe, owners
+from adpatch.cohort.listing import Listing
 from adpatch.cohort.rows import Row
 from adpatch.errors import InputError
 
 
 def find_maps(
-    folder: Folder, people: dict[str, list[Row]], wanted: str | None
+    folder: Listing, people: dict[str, list[Row]], wanted: str | None
 ) -> tuple[dict[str, list[Image]], list[tuple[str, str]]]:
     """Each person's maps, all of one kind, and the other images with the reason that they are left out."""
     pattern = compile_pattern(wanted) if wanted else None
@@ -77,7 +77,7 @@ def _preference(image: Image) -> tuple[int, float]:
     return image.kind.rank, math.inf if math.isnan(image.fwhm_mm) else image.fwhm_mm
 
 
-def _no_maps(folder: Folder, wanted: str | None) -> str:
+def _no_maps(folder: Listing, wanted: str | None) -> str:
     if not folder.images:
         return (
             f"{folder.root}: holds no NIfTI image; put the maps below it, give the table a 'path' column, or make "

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from adpatch._util.tables import BLANKS, Table, abridge, column_key, number, read_table
+from adpatch._util.tables import BLANKS, TextTable, abridge, column_key, number, read_table
 from adpatch.cohort import formats, names
 from adpatch.errors import InputError, did_you_mean
 from adpatch.suite.cohort_settings import CohortSettings
@@ -99,7 +99,7 @@ def check_columns(sheets: list[Sheet], settings: CohortSettings) -> list[str]:
     return problems
 
 
-def _values(table: Table, form: formats.Format, roles: dict[str, str], settings: CohortSettings) -> dict[str, list]:
+def _values(table: TextTable, form: formats.Format, roles: dict[str, str], settings: CohortSettings) -> dict[str, list]:
     """Each role's column, parsed; None or '' where unknown."""
     values: dict[str, list] = {role: _texts(table, column) for role, column in roles.items()}
     values["subject"] = table.rows[roles["subject"]].tolist()  # NA may be someone's initials
@@ -151,14 +151,14 @@ def _absolute(folder: Path, cell: str) -> str:
     return str(folder / path)
 
 
-def _texts(table: Table, column: str) -> list[str]:
+def _texts(table: TextTable, column: str) -> list[str]:
     # A diagnosis of `none` is a label like any other.
     return ["" if cell.casefold() in BLANKS - {"none"} else cell for cell in table.rows[column].tolist()]
 
 
-def _measures(table: Table, column: str) -> list[float | None]:
+def _measures(table: TextTable, column: str) -> list[float | None]:
     """ADNI writes -1 and -4 for a missing value, and BIDS writes 89+ for any higher age."""
-    capped = Table(table.path, table.rows[column].str.removesuffix("+").to_frame(), table.delimiter)
+    capped = TextTable(table.path, table.rows[column].str.removesuffix("+").to_frame(), table.delimiter)
     return [value if value >= 0 else None for value in capped.numbers(column).tolist()]
 
 
@@ -177,7 +177,7 @@ def _image_id(cell: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _dates(table: Table, column: str, *, month_first: bool) -> list[date | None]:
+def _dates(table: TextTable, column: str, *, month_first: bool) -> list[date | None]:
     """A column must be in one style, and have one reading, unless its source is known to put the month first."""
     cells = pd.Series(_texts(table, column), table.rows.index)
     cells = cells[~cells.isin(["", "-1", "-4"])]
@@ -198,7 +198,7 @@ def _dates(table: Table, column: str, *, month_first: bool) -> list[date | None]
     return [None if pd.isna(day) else day.date() for day in best.reindex(table.rows.index)]
 
 
-def _dxsum_diagnoses(table: Table) -> list[str]:
+def _dxsum_diagnoses(table: TextTable) -> list[str]:
     """Each phase of ADNI fills another column."""
     diagnoses, problems = [""] * len(table.rows), []
     for column, codes in formats.DXSUM_CODES.items():

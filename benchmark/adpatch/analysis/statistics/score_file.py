@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from adpatch._util.tables import Table, abridge, number, read_table
+from adpatch._util.tables import TextTable, abridge, number, read_table
 from adpatch.errors import InputError
 
 
@@ -29,7 +29,7 @@ def read_scores(path: Path) -> pd.DataFrame:
     return scores
 
 
-def arms_and_repeats(table: Table) -> tuple[pd.DataFrame, list[str]]:
+def arms_and_repeats(table: TextTable) -> tuple[pd.DataFrame, list[str]]:
     """The two columns that identify a row, and the problems of rows that they do not identify."""
     keys = table.rows[["arm", "repeat"]].copy()
     # 1, 01 and 1.0 are one repeat.

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from adpatch._util.tables import BLANKS, Table, read_columns, read_table
-from adpatch.cohort.folder import IMAGE_SUFFIX, TABLE_DEPTH, TABLE_SUFFIXES
+from adpatch._util.tables import BLANKS, TextTable, read_columns, read_table
 from adpatch.cohort.images import UNKNOWN, describe
+from adpatch.cohort.listing import IMAGE_SUFFIX, TABLE_DEPTH, TABLE_SUFFIXES
 from adpatch.cohort.names import ADNI, study_id
 from adpatch.commands.prepare.archives import ARCHIVE_SUFFIX, unpack
 from adpatch.commands.prepare.dicom import OTHER, T1, is_dicom
@@ -35,7 +35,7 @@ class Place:
 @dataclass(frozen=True)
 class SourceTable:
     place: Place
-    listing: Table | None = None  # if it has a column of paths
+    listing: TextTable | None = None  # if it has a column of paths
     scans: dict[int, Scan] = field(default_factory=dict)  # by line
 
 
@@ -157,7 +157,7 @@ def _archive(found: Sources, place: Place) -> None:
         _walk(found, replace(place, path=folder), set())
 
 
-def _listing(path: Path) -> Table | None:
+def _listing(path: Path) -> TextTable | None:
     """A table that cannot be read is copied as it is, for `check` to judge if it matters."""
     try:
         listed = "path" in read_columns(path, ["subject", "path"])

@@ -18,7 +18,7 @@ STUDY_TABLE = re.compile(r"adni|dxsum|oasis|participants|cohort", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Folder:
+class Listing:
     """File names are relative to `root`, with forward slashes."""
 
     root: Path
@@ -28,9 +28,9 @@ class Folder:
     unread: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
 
 
-def list_folder(root: Path) -> Folder:
+def list_folder(root: Path) -> Listing:
     """Follows links, and leaves out hidden files and the lock files of spreadsheets."""
-    folder, seen, count = Folder(root), set(), 0
+    folder, seen, count = Listing(root), set(), 0
 
     def unreadable(error: OSError) -> None:
         folder.unread.append((os.path.relpath(error.filename, root), f"cannot be read ({error.strerror})"))
@@ -57,7 +57,7 @@ def list_folder(root: Path) -> Folder:
     return folder
 
 
-def choose_tables(folder: Folder, settings: CohortSettings) -> list[str]:
+def choose_tables(folder: Listing, settings: CohortSettings) -> list[str]:
     """A table that lists the images outranks one that only labels people. ADNI's tables are read together."""
     ranked: dict[int, dict[str, Format]] = {}
     problems = []

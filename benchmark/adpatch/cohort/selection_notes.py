@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from adpatch.cohort import formats, names
-from adpatch.cohort.choice import FILTERED, KEPT, MISSING, UNLABELLED, Choice, group_of, wanted_visit
 from adpatch.cohort.images import OTHER_TISSUE
 from adpatch.cohort.rows import Sheet
-from adpatch.cohort.scans import Scan
+from adpatch.cohort.scans import FILTERED, KEPT, MISSING, UNLABELLED, Choice, Scan, group_of, wanted_visit
 from adpatch.suite.cohort_settings import CohortSettings
 
 OASIS_CREDIT = (

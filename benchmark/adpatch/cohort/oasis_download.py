@@ -7,13 +7,13 @@ from pathlib import Path
 
 from adpatch._util.console import say
 from adpatch._util.store import locked
-from adpatch.cohort.folder import Folder
+from adpatch.cohort.listing import Listing
 from adpatch.errors import InputError
 
 TERMS = "Using OASIS-1 means agreeing to its data use agreement: https://sites.wustl.edu/oasisbrains/"
 
 
-def fetch_oasis(cache: Path, mirror: str | None) -> Folder:
+def fetch_oasis(cache: Path, mirror: str | None) -> Listing:
     """Lists only the maps that nilearn returns: its archive also holds some that failed to normalise."""
     from nilearn.datasets import fetch_oasis_vbm
 
@@ -30,4 +30,4 @@ def fetch_oasis(cache: Path, mirror: str | None) -> Folder:
         ) from error
     root = agreement.parent
     images = [Path(path).relative_to(root).as_posix() for path in fetched.gray_matter_maps]
-    return Folder(root, images, ["oasis_cross-sectional.csv"])
+    return Listing(root, images, ["oasis_cross-sectional.csv"])
