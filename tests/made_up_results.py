@@ -10,8 +10,8 @@ import adpatch
 from adpatch.analysis.results import ArmSize, Layer, Results
 from adpatch.cohort.people import Cohort
 from adpatch.registry import Registry
-from adpatch.report.folder import SWAP
-from adpatch.report.geometry import PLACE
+from adpatch.report.content.geometry import PLACE
+from adpatch.report.destination import SWAP
 from adpatch.suite.load import load_suite
 from adpatch.suite.method_options import resolve_methods
 from adpatch.volumes.dataset import Dataset

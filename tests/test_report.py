@@ -12,14 +12,14 @@ from sklearn.metrics import roc_auc_score
 
 from adpatch import Patch
 from adpatch.analysis.statistics import Difference
-from adpatch.report import brain, charts
-from adpatch.report.canvas import styled
-from adpatch.report.findings import Findings
-from adpatch.report.geometry import accuracy_map, coverage, mean_distance
-from adpatch.report.methods import methods_paragraphs
-from adpatch.report.summary import Summary
-from adpatch.report.terminal import format_cohort, format_report
-from adpatch.report.verdicts import verdict, winner
+from adpatch.report.content.findings import Findings
+from adpatch.report.content.geometry import accuracy_map, coverage, mean_distance
+from adpatch.report.content.methods_section import methods_paragraphs
+from adpatch.report.content.overview import Overview
+from adpatch.report.content.verdicts import verdict, winner
+from adpatch.report.figures import brain, charts
+from adpatch.report.figures.canvas import styled
+from adpatch.report.render.terminal import format_cohort, format_report
 from adpatch.report.write import write_report
 from adpatch.suite.load import load_suite
 from adpatch.suite.settings import Box
@@ -171,9 +171,9 @@ def test_any_amount_of_finished_work_gives_a_report(tmp_path, settings, missing,
 
 def test_an_arm_that_predicts_one_class_is_flagged(tmp_path):
     results = made_up_results(small_suite(tmp_path))
-    assert Summary(results).cautions() == []
+    assert Overview(results).cautions() == []
     results.predictions.loc[(results.predictions.arm == "b") & (results.predictions["repeat"] < 3), "probability"] = 0.4
-    (caution,) = Summary(results).cautions()
+    (caution,) = Overview(results).cautions()
     assert "one class only: b in 3 of 4 repeats" in caution
 
 
@@ -207,9 +207,9 @@ def paper_run(settings=(), positive=187, negative=229, source="adni", pipeline="
 
 @pytest.mark.parametrize("changes", [{}, {"positive": 169, "negative": 251, "settings": ["seed=7", "max_epochs=300"]}])
 def test_the_papers_protocol_on_the_papers_data_is_a_reproduction(changes):
-    summary = Summary(paper_run(**changes))
-    assert summary.standing().startswith("A reproduction of Shen et al. 2023:")
-    assert summary.departures.items == []
+    overview = Overview(paper_run(**changes))
+    assert overview.standing().startswith("A reproduction of Shen et al. 2023:")
+    assert overview.departures.items == []
 
 
 @pytest.mark.parametrize(
@@ -229,20 +229,20 @@ def test_the_papers_protocol_on_the_papers_data_is_a_reproduction(changes):
     ],
 )
 def test_any_departure_is_named_and_ends_the_reproduction(changes, reason):
-    summary = Summary(paper_run(**changes))
-    assert summary.departures.items == [reason]
-    assert summary.standing() == f"Not comparable with the paper (Shen et al. 2023): {reason}."
+    overview = Overview(paper_run(**changes))
+    assert overview.departures.items == [reason]
+    assert overview.standing() == f"Not comparable with the paper (Shen et al. 2023): {reason}."
 
 
 def test_the_methods_say_what_ran(tmp_path):
     suite = small_suite(tmp_path, "", "downsample=2", "max_epochs=7", "arms.b.training.learning_rate=0.01")
-    summary = Summary(made_up_results(suite))
-    text = " ".join(methods_paragraphs(summary.findings, summary.censor))
+    overview = Overview(made_up_results(suite))
+    text = " ".join(methods_paragraphs(overview.findings, overview.censor))
     assert "into 49 for training, 7 for validation and 14 for testing" in text
     assert "which left 12" in text
     assert "block-averaged by a factor of 2" in text
     assert "learning rate 0.01, batch size 24, at most 7 epochs, patience 20 and balanced class weights for b" in text
-    assert "in b, training.learning_rate is 0.01, not 0.0001" in summary.departures.items
+    assert "in b, training.learning_rate is 0.01, not 0.0001" in overview.departures.items
 
 
 def test_mean_distances_are_exact():

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from adpatch.errors import InputError
-from adpatch.report import folder
+from adpatch.report import destination
 from adpatch.report.write import check_destination, write_report
 from made_up_results import contents, made_up_dataset, made_up_results, small_suite
 
@@ -31,13 +31,13 @@ def fill(place, files):
 
 
 def publish(out, files, ours):
-    with folder.holding(out) as new:
+    with destination.holding(out) as new:
         fill(new, files)
-        folder.swap(out, ours)
+        destination.swap(out, ours)
 
 
 def is_tidy(out):
-    return not (out / folder.SWAP).exists() and not any(path.is_symlink() for path in out.rglob("*"))
+    return not (out / destination.SWAP).exists() and not any(path.is_symlink() for path in out.rglob("*"))
 
 
 def test_only_the_reports_own_files_change_and_the_folder_is_never_renamed(tmp_path):
@@ -78,7 +78,7 @@ def test_a_failure_at_any_step_leaves_one_whole_report(tmp_path, kill):
             break
         seen.append(contents(out))
         assert seen[-1] in (OLD | THEIRS, NEW | THEIRS)
-        with folder.holding(out):
+        with destination.holding(out):
             pass
         assert contents(out) == seen[-1]
         assert is_tidy(out)
@@ -87,10 +87,10 @@ def test_a_failure_at_any_step_leaves_one_whole_report(tmp_path, kill):
 
 def test_runs_at_once_take_turns(tmp_path):
     def run(number):
-        with folder.holding(tmp_path) as new:
+        with destination.holding(tmp_path) as new:
             ours = list(contents(tmp_path))
             fill(new, dict.fromkeys([*OLD, f"{number}.csv"], str(number).encode()))
-            folder.swap(tmp_path, ours)
+            destination.swap(tmp_path, ours)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(run, range(8)))

@@ -16,10 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from adpatch.report import brain
 from adpatch.report.compose import file_stems
-from adpatch.report.markup import latex_text, markdown_text, one_line
-from adpatch.report.terminal import format_cohort, format_report
+from adpatch.report.figures import brain
+from adpatch.report.render.markup import latex_text, markdown_text, one_line
+from adpatch.report.render.terminal import format_cohort, format_report
 from adpatch.report.write import write_report
 from adpatch.suite.settings import MethodChoice
 from made_up_results import contents, made_up_dataset, made_up_results, small_suite

@@ -12,7 +12,7 @@ from nilearn.image import resample_img
 
 from adpatch import Patch
 from adpatch.analysis.statistics import Difference
-from adpatch.report.geometry import coverage, mean_distance
+from adpatch.report.content.geometry import coverage, mean_distance
 from adpatch.suite.settings import Box
 from adpatch.volumes.template import template_path
 

@@ -143,7 +143,7 @@ def _placement(
 
 def _show(outcome: "Outcome") -> None:
     from adpatch.execution.runner import what_is_missing
-    from adpatch.report.terminal import format_report
+    from adpatch.report.render.terminal import format_report
 
     print(format_report(outcome.results, outcome.tables))
     if not outcome.complete:

@@ -14,7 +14,7 @@ from adpatch.execution import costs
 from adpatch.execution.engine import Engine, Placement
 from adpatch.execution.planning import merged_jobs
 from adpatch.execution.study import Study
-from adpatch.report.terminal import format_cohort
+from adpatch.report.render.terminal import format_cohort
 from adpatch.sampling.splits import split
 
 
@@ -38,14 +38,14 @@ def _write_box(study: Study, path: Path) -> None:
         with replacing(path) as temporary:
             temporary.write_bytes(entry.arrays["png"].tobytes())
     else:
-        from adpatch.report.brain import draw_box
+        from adpatch.report.figures.brain import draw_box
 
         draw_box(study.dataset, study.suite.box, path)
         study.store.save("pictures", key, png=np.fromfile(path, np.uint8))
 
 
 def preview(study: Study, placement: Placement, measure: bool) -> dict[str, Any]:
-    from adpatch.report.brain import draw_patches
+    from adpatch.report.figures.brain import draw_patches
 
     with Engine(study, placement, training=measure) as engine:
         planned = engine.planner.plan()

@@ -13,7 +13,7 @@ from adpatch._util.tables import write_csv
 from adpatch.cohort.assemble import load_cohort
 from adpatch.errors import InputError
 from adpatch.registry import Registry
-from adpatch.report.folder import require_writable
+from adpatch.report.destination import require_writable
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.load import load_suite
 from adpatch.suite.method_options import resolve_methods

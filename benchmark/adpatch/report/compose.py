@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from adpatch.report import figures, wording
-from adpatch.report.canvas import styled
-from adpatch.report.comparison import Comparison
-from adpatch.report.demographics import cohort_table, head_count
-from adpatch.report.document import Document, Figure, Section, Table, marked
-from adpatch.report.methods import citations, methods_paragraphs
-from adpatch.report.summary import Summary
-from adpatch.report.tables import choices_table, cost_table, layouts_table
+from adpatch.report.content import phrases
+from adpatch.report.content.comparison import Comparison
+from adpatch.report.content.demographics import cohort_table, head_count
+from adpatch.report.content.descriptive_tables import choices_table, cost_table, layouts_table
+from adpatch.report.content.document import Document, Figure, Section, Table, marked
+from adpatch.report.content.methods_section import citations, methods_paragraphs
+from adpatch.report.content.overview import Overview
+from adpatch.report.figures import selection
+from adpatch.report.figures.canvas import styled
 from adpatch.suite.table_settings import CohortTable
 
 RECORDS = ("scores", "second-cohort-scores", "patches", "resources")  # CSV files whose names no table may take
@@ -39,11 +40,11 @@ def file_stems(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]
         yield stem
 
 
-def compose(summary: Summary, maps: Mapping[str, np.ndarray]) -> Document:
-    findings, suite = summary.findings, summary.findings.suite
+def compose(overview: Overview, maps: Mapping[str, np.ndarray]) -> Document:
+    findings, suite = overview.findings, overview.findings.suite
     with styled():
         sections = [
-            section for section in _sections(summary, maps) if section.paragraphs or section.items or section.blocks
+            section for section in _sections(overview, maps) if section.paragraphs or section.items or section.blocks
         ]
 
     blocks = [block for section in sections for block in section.blocks]
@@ -57,45 +58,45 @@ def compose(summary: Summary, maps: Mapping[str, np.ndarray]) -> Document:
         final[id(figure)] = replace(figure, name=stem)
 
     people = " + ".join(head_count(findings.results.dataset.cohort))
-    facts = [people, wording.count(len(findings.arms), "arm"), wording.count(suite.repeats, "repeat")]
+    facts = [people, phrases.count(len(findings.arms), "arm"), phrases.count(suite.repeats, "repeat")]
     return Document(
         title=suite.title or suite.name,
         subtitle=" · ".join(
-            [suite.name] * bool(suite.title) + facts + ["INCOMPLETE"] * (not summary.departures.complete)
+            [suite.name] * bool(suite.title) + facts + ["INCOMPLETE"] * (not overview.departures.complete)
         ),
-        standing=summary.standing(),
+        standing=overview.standing(),
         synthetic=findings.synthetic,
-        verdicts=summary.verdicts(),
-        cautions=summary.cautions(),
+        verdicts=overview.verdicts(),
+        cautions=overview.cautions(),
         sections=[replace(section, blocks=[final[id(block)] for block in section.blocks]) for section in sections],
     )
 
 
-def _sections(summary: Summary, maps: Mapping[str, np.ndarray]) -> Iterator[Section]:
-    findings = summary.findings
+def _sections(overview: Overview, maps: Mapping[str, np.ndarray]) -> Iterator[Section]:
+    findings = overview.findings
     yield Section("About this study", findings.suite.notes)
     for key in findings.suite.tables:
-        table = summary.table(key)
-        details = _details(summary.comparisons[key]) if key in summary.comparisons else ()
+        table = overview.table(key)
+        details = _details(overview.comparisons[key]) if key in overview.comparisons else ()
         yield Section(table.title, blocks=[table, *details])
     if findings.suite.best_of:
         choices = choices_table(findings)
         yield Section(choices.title, blocks=[choices])
     if findings.layouts:
-        yield Section("Patches", blocks=[*figures.brain_figures(findings, maps), layouts_table(findings)])
-    yield Section("Patch size and training size", blocks=list(figures.trend_figures(findings)))
+        yield Section("Patches", blocks=[*selection.brain_figures(findings, maps), layouts_table(findings)])
+    yield Section("Patch size and training size", blocks=list(selection.trend_figures(findings)))
     cost = cost_table(findings)
-    yield Section("Training", blocks=[*figures.training_figures(findings, cost.frame), *[cost] * bool(cost.rows)])
-    yield _data(summary)
-    yield Section("Methods", methods_paragraphs(findings, summary.censor), citations(findings))
-    yield Section("Departures from the paper", [OPEN_CHOICES], summary.departures.items or ["none"])
+    yield Section("Training", blocks=[*selection.training_figures(findings, cost.frame), *[cost] * bool(cost.rows)])
+    yield _data(overview)
+    yield Section("Methods", methods_paragraphs(findings, overview.censor), citations(findings))
+    yield Section("Departures from the paper", [OPEN_CHOICES], overview.departures.items or ["none"])
 
 
 def _details(comparison: Comparison) -> Iterator[Table | Figure]:
     spec = comparison.spec
     if any(arm != other for arm, other in spec.against.items()):
         yield comparison.losses()
-    yield from figures.comparison_figures(comparison)
+    yield from selection.comparison_figures(comparison)
     yield from comparison.second_cohort()
     if spec.published_distances_mm:
         yield comparison.distances()
@@ -105,17 +106,17 @@ def _details(comparison: Comparison) -> Iterator[Table | Figure]:
     yield comparison.further_scores()
 
 
-def _data(summary: Summary) -> Section:
-    results = summary.findings.results
+def _data(overview: Overview) -> Section:
+    results = overview.findings.results
     cohort, second = results.dataset.cohort, results.test_dataset and results.test_dataset.cohort
     notes, credits = list(cohort.notes), [cohort.credit]
     tables: list[Table | Figure] = []
     if len(cohort.exclusions):
         notes.append(f"Rows and files left out: {len(cohort.exclusions):,}. They are listed in the work folder only.")
-    if not any(isinstance(spec, CohortTable) for spec in summary.findings.suite.tables.values()):
+    if not any(isinstance(spec, CohortTable) for spec in overview.findings.suite.tables.values()):
         tables.append(cohort_table(cohort, "demographics", CohortTable(kind="cohort")))
     if second:
         notes += [f"Second cohort: {note}" for note in second.notes]
         credits.append(second.credit)
         tables.append(cohort_table(second, "second-cohort", CohortTable(kind="cohort", title="The second cohort")))
-    return Section("Data", list(dict.fromkeys(filter(None, credits))), list(map(summary.censor.text, notes)), tables)
+    return Section("Data", list(dict.fromkeys(filter(None, credits))), list(map(overview.censor.text, notes)), tables)

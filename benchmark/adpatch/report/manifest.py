@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 from adpatch._util.hashing import digest
 from adpatch.analysis.results import Results
 from adpatch.errors import InputError
-from adpatch.report.demographics import class_sizes
-from adpatch.report.folder import MANIFEST
-from adpatch.report.privacy import Censor
+from adpatch.report.content.demographics import class_sizes
+from adpatch.report.content.privacy import Censor
+from adpatch.report.destination import MANIFEST
 from adpatch.volumes.dataset import Dataset
 
 FORMAT = 1

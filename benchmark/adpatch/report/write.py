@@ -10,13 +10,15 @@ import pandas as pd
 from adpatch._util.tables import write_csv
 from adpatch.analysis.results import Results
 from adpatch.errors import InputError
-from adpatch.report import folder, markup, wording
+from adpatch.report import destination
 from adpatch.report.compose import RECORDS, compose, file_stems
-from adpatch.report.document import SYNTHETIC, Table
-from adpatch.report.findings import Findings
-from adpatch.report.geometry import accuracy_map
+from adpatch.report.content import phrases
+from adpatch.report.content.document import SYNTHETIC, Table
+from adpatch.report.content.findings import Findings
+from adpatch.report.content.geometry import accuracy_map
+from adpatch.report.content.overview import Overview
 from adpatch.report.manifest import Earlier, manifest_text, read_earlier
-from adpatch.report.summary import Summary
+from adpatch.report.render import markup
 from adpatch.suite.settings import Suite
 from adpatch.volumes.dataset import Dataset
 
@@ -33,28 +35,28 @@ def check_destination(
     second: Dataset | None = None,
 ) -> None:
     """Raises now what `write_report` would raise after the training. Given the suite, it foresees more."""
-    folder.require_writable(out)
+    destination.require_writable(out)
     if not out.exists():
         return
-    with folder.writing(out), folder.holding(out):
+    with destination.writing(out), destination.holding(out):
         earlier = read_earlier(out)
         stems = [*RECORDS, *file_stems(suite.tables if suite else (), RECORDS)]
         names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
-        folder.refuse_foreign(out, names, earlier.files if earlier else [])
+        destination.refuse_foreign(out, names, earlier.files if earlier else [])
         if earlier and earlier.complete and not force:
             _refuse_loss(out, earlier, dataset, suite, complete, second)
 
 
 def write_report(results: Results, out: Path, *, force: bool = False) -> dict[str, pd.DataFrame]:
     """Returns the suite's tables by key, as their CSV files hold them."""
-    with folder.writing(out):
+    with destination.writing(out):
         out.mkdir(parents=True, exist_ok=True)
-        with folder.holding(out) as new:
+        with destination.holding(out) as new:
             earlier = read_earlier(out)
             if earlier and earlier.complete and not force:
                 _refuse_loss(out, earlier, results.dataset, results.suite, results.missing.empty, results.test_dataset)
             tables = _render(results, new)
-            folder.swap(out, earlier.files if earlier else [])
+            destination.swap(out, earlier.files if earlier else [])
     return tables
 
 
@@ -68,7 +70,7 @@ def _refuse_loss(
     if suite:
         arms = {*suite.arms, *suite.best_of}
         if lost := [arm for arm in [*earlier.suite.arms, *earlier.suite.best_of] if arm not in arms]:
-            losses.append(f"lacks {wording.listed(lost)}")
+            losses.append(f"lacks {phrases.listed(lost)}")
         if suite.repeats < earlier.suite.repeats:
             losses.append(f"has {suite.repeats} of its {earlier.suite.repeats} repeats")
         if earlier.test_cohort and not suite.test_data:
@@ -82,10 +84,10 @@ def _refuse_loss(
 
 
 def _render(results: Results, new: Path) -> dict[str, pd.DataFrame]:
-    summary = Summary(results)
-    findings = summary.findings
+    overview = Overview(results)
+    findings = overview.findings
     maps = _accuracy_maps(findings)
-    document = compose(summary, maps)
+    document = compose(overview, maps)
 
     files = {"report.md": markup.to_markdown(document).encode(), "report.html": markup.to_html(document).encode()}
     tables = [block for block in document.blocks if isinstance(block, Table)]
@@ -108,14 +110,14 @@ def _render(results: Results, new: Path) -> dict[str, pd.DataFrame]:
     keyed = {table.key: table for table in tables if table.key}
     manifest = manifest_text(
         results,
-        summary.censor,
-        reproduction=not summary.departures.obstacles,
-        departures=summary.departures.items,
+        overview.censor,
+        reproduction=not overview.departures.obstacles,
+        departures=overview.departures.items,
         tables={key: f"{table.name}.csv" for key, table in keyed.items()},
         maps=map_files,
-        files=sorted([*folder.files_in(new), folder.MANIFEST]),
+        files=sorted([*destination.files_in(new), destination.MANIFEST]),
     )
-    (new / folder.MANIFEST).write_text(manifest, encoding="utf-8")
+    (new / destination.MANIFEST).write_text(manifest, encoding="utf-8")
     return {key: table.frame for key, table in keyed.items()}
 
 

@@ -7,7 +7,7 @@ from tabulate import tabulate
 from adpatch.commands.gate.gate import Check, Comparison, Verdict
 from adpatch.commands.gate.metrics import Metric, Rule
 from adpatch.errors import ExitCode
-from adpatch.report.markup import markdown_text
+from adpatch.report.render.markup import markdown_text
 
 HEADLINES = {
     ExitCode.OK: "no regression",

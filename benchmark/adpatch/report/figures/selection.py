@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Drawing
 
-from adpatch.report import brain, charts
-from adpatch.report.canvas import encode
-from adpatch.report.comparison import Comparison, pair_frame
-from adpatch.report.document import Figure
-from adpatch.report.findings import Findings, matched
-from adpatch.report.verdicts import turned
-from adpatch.report.wording import listed
+from adpatch.report.content.comparison import Comparison, pair_frame
+from adpatch.report.content.document import Figure
+from adpatch.report.content.findings import Findings, matched
+from adpatch.report.content.phrases import listed
+from adpatch.report.content.verdicts import turned
+from adpatch.report.figures import brain, charts
+from adpatch.report.figures.canvas import encode
 
 MOST_PAIRS = 15
 

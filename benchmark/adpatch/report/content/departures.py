@@ -8,10 +8,10 @@ from typing import Any
 from adpatch.analysis.results import Results
 from adpatch.contracts import Training
 from adpatch.registry import KINDS, Registry
-from adpatch.report import wording
-from adpatch.report.demographics import class_names, class_sizes, is_synthetic
-from adpatch.report.findings import STAGES, Findings
-from adpatch.report.privacy import Censor
+from adpatch.report.content import phrases
+from adpatch.report.content.demographics import class_names, class_sizes, is_synthetic
+from adpatch.report.content.findings import STAGES, Findings
+from adpatch.report.content.privacy import Censor
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.layering import BUILT_IN
 from adpatch.suite.load import load_suite
@@ -49,7 +49,7 @@ class Departures:
         items = [*self.data, *self.protocol, *self.added]
         if not self.papers_arms:
             return [*items, NO_ARMS]
-        return [*items, f"not run: {wording.listed(self.left_out)}"] if self.left_out else items
+        return [*items, f"not run: {phrases.listed(self.left_out)}"] if self.left_out else items
 
     @property
     def standing(self) -> str:
@@ -68,7 +68,7 @@ def departures(findings: Findings, censor: Censor) -> Departures:
     protocol = list(_differences(suite.model_dump(include=PROTOCOL), paper.model_dump(include=PROTOCOL)))
     cap = suite.max_epochs
     if cap is not None and cap < max(arm.training.epochs for arm in paper.arms.values()):
-        protocol.append(f"every stage stops after at most {wording.count(cap, 'epoch')}")
+        protocol.append(f"every stage stops after at most {phrases.count(cap, 'epoch')}")
 
     theirs = {name: _arm_settings(arm, cap, censor) for name, arm in paper.arms.items()}
     changed: dict[str, list[str]] = {}
@@ -92,14 +92,14 @@ def departures(findings: Findings, censor: Censor) -> Departures:
 
     def by_arm(differences: dict[str, list[str]]) -> list[str]:
         return [
-            text if len(arms) == len(suite.arms) else f"in {wording.listed(arms)}, {text}"
+            text if len(arms) == len(suite.arms) else f"in {phrases.listed(arms)}, {text}"
             for text, arms in differences.items()
         ]
 
     return Departures(
         data=list(_data(results)),
         protocol=protocol + by_arm(changed),
-        added=[f"arms that the paper does not have: {wording.listed(added)}", *by_arm(own)] if added else [],
+        added=[f"arms that the paper does not have: {phrases.listed(added)}", *by_arm(own)] if added else [],
         papers_arms=[name for name in paper.arms if name in papers_arms],
         left_out=[name for name in paper.arms if name not in papers_arms],
         complete=results.missing.empty,
@@ -153,5 +153,5 @@ def _differences(ours: dict[str, Any], theirs: dict[str, Any], prefix: str = "")
         value, usual = ours.get(key), theirs.get(key)
         if isinstance(value, dict) and isinstance(usual, dict):
             yield from _differences(value, usual, f"{prefix}{key}.")
-        elif wording.setting(value) != wording.setting(usual):
-            yield f"{prefix}{key} is {wording.setting(value)}, not {wording.setting(usual)}"
+        elif phrases.setting(value) != phrases.setting(usual):
+            yield f"{prefix}{key} is {phrases.setting(value)}, not {phrases.setting(usual)}"

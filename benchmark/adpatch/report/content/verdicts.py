@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from adpatch.analysis.statistics import Difference
-from adpatch.report import wording
-from adpatch.report.document import Verdict
+from adpatch.report.content import phrases
+from adpatch.report.content.document import Verdict
 
 MOST_NAMED = 4
 
@@ -32,7 +32,7 @@ def verdict(about: str, means: Mapping[str, float], pairs: Sequence[Difference],
     leader = max(means, key=lambda arm: means[arm])
     if len(means) == 1:
         return Verdict(about, f"{leader} has a mean {metric} of {means[leader]:.1f}%.", "No other arm has a score.")
-    spread = f"Mean {metric} is {wording.percent_span(min(means.values()), means[leader])}."
+    spread = f"Mean {metric} is {phrases.percent_span(min(means.values()), means[leader])}."
     tested = [turned(pair) for pair in pairs if pair.p is not None]
     if not tested:
         cause = "A test needs two repeats or more, and a difference that varies between them."
@@ -71,12 +71,12 @@ def _gap(pair: Difference) -> str:
     return (
         f"{pair.first} leads {pair.second} by {100 * pair.mean:.1f} points "
         f"({'unadjusted ' * (pair.low > 0 and not pair.significant)}95% interval "
-        f"{wording.interval(100 * pair.low, 100 * pair.high)}, "
-        f"Holm-adjusted {wording.p_is(wording.p_value(pair.p_holm))}, {wording.count(pair.repeats, 'repeat')})."
+        f"{phrases.interval(100 * pair.low, 100 * pair.high)}, "
+        f"Holm-adjusted {phrases.p_is(phrases.p_value(pair.p_holm))}, {phrases.count(pair.repeats, 'repeat')})."
     )
 
 
 def _some(arms: Sequence[str]) -> str:
     if len(arms) > MOST_NAMED + 1:
         arms = [*arms[:MOST_NAMED], f"{len(arms) - MOST_NAMED} others"]
-    return wording.listed(arms)
+    return phrases.listed(arms)

@@ -10,11 +10,11 @@ import pandas as pd
 from adpatch.analysis.metrics import METRICS
 from adpatch.analysis.statistics import Anova, Difference, bootstrap_tests, corrected_tests, paper_test
 from adpatch.analysis.statistics.paired import holm
-from adpatch.report import wording
-from adpatch.report.document import NOTHING, Row, Table, Verdict
-from adpatch.report.findings import Findings
-from adpatch.report.geometry import mean_distance
-from adpatch.report.verdicts import verdict, winner
+from adpatch.report.content import phrases
+from adpatch.report.content.document import NOTHING, Row, Table, Verdict
+from adpatch.report.content.findings import Findings
+from adpatch.report.content.geometry import mean_distance
+from adpatch.report.content.verdicts import verdict, winner
 from adpatch.suite.table_settings import ComparisonTable
 
 PAPERS_METRICS = {"acc": "ACC", "sen": "SEN", "spe": "SPE", "f1": "F1", "auc": "AUC"}
@@ -84,7 +84,7 @@ class Comparison:
         frame = pair_frame(self.pairs)
         frame["p_tukey"] = [tukey.get((pair.first, pair.second)) for pair in self.pairs]
         rows = [
-            Row([f"{row.first} − {row.second}", *_test_cells(row), wording.p_value(row.p_tukey), _finding(row)])
+            Row([f"{row.first} − {row.second}", *_test_cells(row), phrases.p_value(row.p_tukey), _finding(row)])
             for row in frame.itertuples()
         ]
         note = (
@@ -101,10 +101,10 @@ class Comparison:
         cells = [
             "This run",
             str(anova.repeats),
-            wording.UNDEFINED if anova.F is None else f"{anova.F:.3f}",
+            phrases.UNDEFINED if anova.F is None else f"{anova.F:.3f}",
             f"{round(scale * anova.df1, 1):g}, {round(scale * anova.df2, 1):g}",
-            wording.p_value(anova.p_reported),
-            wording.p_value(anova.mauchly_p),
+            phrases.p_value(anova.p_reported),
+            phrases.p_value(anova.mauchly_p),
             f"epsilon {anova.gg_epsilon:.2f}" if anova.gg_applied else "not applied",
         ]
         rows = [Row(cells)]
@@ -138,7 +138,7 @@ class Comparison:
         if pd.notna(published).any():
             frame["published_loss"] = published
             header.append("Published loss")
-            cells = [[*row, wording.signed(loss)] for row, loss in zip(cells, published, strict=True)]
+            cells = [[*row, phrases.signed(loss)] for row, loss in zip(cells, published, strict=True)]
         note = (
             "Points of accuracy lost, paired by repeat: the corrected t-test, with Holm's adjustment over these rows."
         )
@@ -151,7 +151,7 @@ class Comparison:
             for arm, mm in self.spec.published_distances_mm.items()
         ]
         frame = pd.DataFrame(records, columns=["arm", "patch_size", "distance_mm", "published_distance_mm"])
-        rows = [Row([arm, size, *(wording.number(mm, ".2f") for mm in both)]) for arm, size, *both in records]
+        rows = [Row([arm, size, *(phrases.number(mm, ".2f") for mm in both)]) for arm, size, *both in records]
         header = ["Arm", "Patch size", "Mean distance (mm)", "Published"]
         note = "Between two voxels of one patch, summed exactly over all pairs."
         return Table(f"{self.key}-distances", "Mean distance within a patch", header, rows, frame, note, 2)
@@ -191,11 +191,11 @@ class Comparison:
         counted = frame.repeats.nunique() > 1
         rows = []
         for record in frame.to_dict("records"):
-            own = [wording.mean_and_sd(record[f"{metric}_mean"], record[f"{metric}_sd"]) for metric in metrics]
+            own = [phrases.mean_and_sd(record[f"{metric}_mean"], record[f"{metric}_sd"]) for metric in metrics]
             cells = [record["arm"], record["description"], *[str(record["repeats"])] * counted, *own]
             rows.append(Row(cells, bold=(0, 2 + counted) if record["arm"] == best else ()))
             published = [
-                wording.mean_and_sd(record.get(f"published_{metric}_mean"), record.get(f"published_{metric}_sd"))
+                phrases.mean_and_sd(record.get(f"published_{metric}_mean"), record.get(f"published_{metric}_sd"))
                 for metric in metrics
             ]
             if set(published) != {NOTHING}:
@@ -204,7 +204,7 @@ class Comparison:
 
     def _repeats(self, frame: pd.DataFrame) -> str:
         alike = frame.repeats.nunique() == 1
-        return wording.count(frame.repeats[0], "repeat") if alike else "the repeats that each arm finished"
+        return phrases.count(frame.repeats[0], "repeat") if alike else "the repeats that each arm finished"
 
 
 def pair_frame(pairs: Sequence[Difference]) -> pd.DataFrame:
@@ -215,8 +215,8 @@ def pair_frame(pairs: Sequence[Difference]) -> pd.DataFrame:
 
 
 def _test_cells(row: Any) -> list[str]:
-    interval = wording.interval(row.low, row.high)
-    return [str(row.repeats), wording.signed(row.difference), interval, wording.p_value(row.p_holm)]
+    interval = phrases.interval(row.low, row.high)
+    return [str(row.repeats), phrases.signed(row.difference), interval, phrases.p_value(row.p_holm)]
 
 
 def _finding(row: Any) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 import pandas as pd
 
 from adpatch.analysis.results import Results
-from adpatch.report.demographics import cohort_table, is_synthetic
-from adpatch.report.document import Table, marked
-from adpatch.report.markup import grid, one_line
+from adpatch.report.content.demographics import cohort_table, is_synthetic
+from adpatch.report.content.document import Table, marked
+from adpatch.report.render.markup import grid, one_line
 from adpatch.suite.settings import Suite
 from adpatch.suite.table_settings import CohortTable
 from adpatch.volumes.dataset import Dataset
@@ -18,13 +18,13 @@ WIDTH = 110
 
 def format_report(results: Results, tables: Mapping[str, pd.DataFrame]) -> str:
     """The tables that `write_report` returned, then the verdicts, which so stay on the screen."""
-    from adpatch.report.summary import Summary  # slow to import, and `check` has no use for it
+    from adpatch.report.content.overview import Overview  # slow to import, and `check` has no use for it
 
-    summary = Summary(results)
-    parts = [_table(summary.table(key), summary.findings.synthetic) for key in tables]
-    parts.append(_list("Read with care", summary.cautions()))
-    parts.append(_list("Verdict", (f"{one.about}: {one.headline} {one.detail}" for one in summary.verdicts())))
-    return "\n\n".join(filter(None, [*parts, _wrapped(summary.standing())]))
+    overview = Overview(results)
+    parts = [_table(overview.table(key), overview.findings.synthetic) for key in tables]
+    parts.append(_list("Read with care", overview.cautions()))
+    parts.append(_list("Verdict", (f"{one.about}: {one.headline} {one.detail}" for one in overview.verdicts())))
+    return "\n\n".join(filter(None, [*parts, _wrapped(overview.standing())]))
 
 
 def format_cohort(dataset: Dataset, suite: Suite) -> str:

@@ -8,9 +8,9 @@ from adpatch.analysis.metrics import METRICS, score
 from adpatch.analysis.results import Results
 from adpatch.analysis.statistics import holdout_ratios
 from adpatch.contracts import Patch
-from adpatch.report import wording
-from adpatch.report.demographics import is_synthetic
-from adpatch.report.geometry import PLACE, patch_at
+from adpatch.report.content import phrases
+from adpatch.report.content.demographics import is_synthetic
+from adpatch.report.content.geometry import PLACE, patch_at
 from adpatch.suite.settings import Arm
 
 RUN = ["arm", "repeat"]
@@ -108,7 +108,7 @@ class Findings:
 
     def patch_size(self, arm: str) -> str:
         sizes = {patch.size for patch in self.layouts.get(arm, [])}
-        return "" if not sizes else wording.size(*sizes) if len(sizes) == 1 else f"{len(sizes)} sizes"
+        return "" if not sizes else phrases.size(*sizes) if len(sizes) == 1 else f"{len(sizes)} sizes"
 
     def description(self, name: str) -> str:
         """An arm's title, or else its patches and whatever is not the default."""

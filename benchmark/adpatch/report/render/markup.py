@@ -8,7 +8,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from tabulate import tabulate
 
-from adpatch.report.document import Document, Table
+from adpatch.report.content.document import Document, Table
 
 # Only what could be read as markup, so that the file stays readable as it is.
 MARKDOWN_SPECIAL = re.compile(
@@ -95,7 +95,7 @@ def to_latex(table: Table) -> str:
 @cache
 def _templates(*, html: bool) -> Environment:
     environment = Environment(
-        loader=PackageLoader("adpatch.report"),
+        loader=PackageLoader("adpatch.report.render"),
         autoescape=html,
         undefined=StrictUndefined,
         trim_blocks=True,

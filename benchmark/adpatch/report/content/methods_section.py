@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from adpatch.analysis.metrics import THRESHOLD
 from adpatch.contracts import Training
-from adpatch.report import wording
-from adpatch.report.demographics import class_names, class_sizes, head_count, is_synthetic
-from adpatch.report.findings import STAGES, Findings
-from adpatch.report.privacy import Censor
+from adpatch.report.content import phrases
+from adpatch.report.content.demographics import class_names, class_sizes, head_count, is_synthetic
+from adpatch.report.content.findings import STAGES, Findings
+from adpatch.report.content.privacy import Censor
 from adpatch.suite.settings import MethodChoice
 
 SOURCES = {"adni": "ADNI", "oasis1": "OASIS-1", "oasis2": "OASIS-2", "bids": "a BIDS data set"}
@@ -36,13 +36,13 @@ def citations(findings: Findings) -> list[str]:
     for method in findings.results.environment.get("methods", []):
         if method["citation"]:
             cited.setdefault(method["citation"], []).append(method["name"])
-    return [f"{wording.listed(dict.fromkeys(names))}: {citation}" for citation, names in cited.items()]
+    return [f"{phrases.listed(dict.fromkeys(names))}: {citation}" for citation, names in cited.items()]
 
 
 def _data(findings: Findings) -> str:
     dataset, suite, box = findings.results.dataset, findings.suite, findings.suite.box
     cohort, fwhm = dataset.cohort, dataset.smoothing_fwhm_mm
-    people = f"{wording.listed(head_count(cohort))} subjects"
+    people = f"{phrases.listed(head_count(cohort))} subjects"
     if is_synthetic(dataset):
         origin = f"were synthesised for {people} (effect {suite.synthetic.effect:g}, seed {suite.synthetic.seed})"
     else:
@@ -53,22 +53,22 @@ def _data(findings: Findings) -> str:
     averaged = f" Each patch was block-averaged by a factor of {suite.downsample}." * (suite.downsample > 1)
     return (
         f"Grey-matter maps {origin}. They were {'left unsmoothed' if fwhm == 0 else smoothing} and cropped to "
-        f"{wording.size(box.shape)} voxels of {box.voxel_mm:g} mm, the first at MNI "
-        f"{wording.setting(box.first_voxel_mm)} mm.{averaged}"
+        f"{phrases.size(box.shape)} voxels of {box.voxel_mm:g} mm, the first at MNI "
+        f"{phrases.setting(box.first_voxel_mm)} mm.{averaged}"
     )
 
 
 def _splits(findings: Findings) -> str:
     suite, splits = findings.suite, findings.results.splits
     sizes = splits.groupby(["part", "repeat"]).size()
-    train, validation, test = (wording.span(sizes[part]) for part in ("train", "validation", "test"))
+    train, validation, test = (phrases.span(sizes[part]) for part in ("train", "validation", "test"))
     text = (
-        f"In each of {wording.count(suite.repeats, 'repeat')} (seed {suite.seed}) subjects were split at random, "
+        f"In each of {phrases.count(suite.repeats, 'repeat')} (seed {suite.seed}) subjects were split at random, "
         f"stratified by class, into {train} for training, {validation} for validation and {test} for testing. "
         "All arms had the same splits."
     )
     if suite.split.match:
-        left = f", which left {wording.span(findings.scores.n)}" if len(findings.scores) else ""
+        left = f", which left {phrases.span(findings.scores.n)}" if len(findings.scores) else ""
         text += (
             " Each test subject of the smaller class was matched with the most similar unused one of the other, by "
             f"mean absolute voxel difference{left}."
@@ -87,7 +87,7 @@ def _arms(findings: Findings, censor: Censor) -> str:
         return _by_arm({name: method(getattr(arm, kind)) for name, arm in arms.items()})
 
     def method(choice: MethodChoice) -> str:
-        values = {key: wording.setting(value) for key, value in censor.option(choice.options).items()}
+        values = {key: phrases.setting(value) for key, value in censor.option(choice.options).items()}
         options = [
             f"{key} {text if len(text) <= LONGEST_OPTION else 'as in the manifest'}" for key, text in values.items()
         ]
@@ -97,7 +97,7 @@ def _arms(findings: Findings, censor: Censor) -> str:
         stopping = "no early stopping" if stage.patience is None else f"patience {stage.patience}"
         return (
             f"learning rate {stage.learning_rate:g}, batch size {stage.batch_size}, at most "
-            f"{wording.count(stage.epochs, 'epoch')}, {stopping} and "
+            f"{phrases.count(stage.epochs, 'epoch')}, {stopping} and "
             f"{'balanced' if stage.class_weights else 'no'} class weights"
         )
 
@@ -111,16 +111,16 @@ def _arms(findings: Findings, censor: Censor) -> str:
         names = set(trained.arm)
         if settings := {name: training(getattr(arm, setting)) for name, arm in arms.items() if name in names}:
             sentences.append(f"{stage.capitalize()}s that train by epochs had {_by_arm(settings)}.")
-            sentences.append(f"They ran for {wording.span(trained.epochs)} epochs.")
+            sentences.append(f"They ran for {phrases.span(trained.epochs)} epochs.")
     for fraction in dict.fromkeys(arm.train_fraction for arm in arms.values() if arm.train_fraction < 1):
-        names_of = wording.listed(name for name, arm in arms.items() if arm.train_fraction == fraction)
+        names_of = phrases.listed(name for name, arm in arms.items() if arm.train_fraction == fraction)
         sentences.append(f"Only {100 * fraction:g}% of the training set was given to {names_of}.")
     if shuffled := [name for name, arm in arms.items() if arm.shuffle_labels]:
-        sentences.append(f"Training and validation labels were shuffled for {wording.listed(shuffled)}.")
+        sentences.append(f"Training and validation labels were shuffled for {phrases.listed(shuffled)}.")
     if tuned := [name for name, arm in arms.items() if arm.per_repeat]:
-        sentences.append(f"Repeats of {wording.listed(tuned)} override these with the settings in the manifest.")
+        sentences.append(f"Repeats of {phrases.listed(tuned)} override these with the settings in the manifest.")
     sentences += [
-        f"In each repeat, {name} is whichever of {wording.count(len(tried), 'arm')} had the highest validation AUC."
+        f"In each repeat, {name} is whichever of {phrases.count(len(tried), 'arm')} had the highest validation AUC."
         for name, tried in findings.suite.best_of.items()
     ]
     return " ".join(sentences)
@@ -135,7 +135,7 @@ def _by_arm(values: Mapping[str, str]) -> str:
     if len(groups) == 1:
         return commonest
     rest = groups.pop(commonest) if len(groups[commonest]) > 3 else None
-    clauses = [f"{value} for {wording.listed(arms)}" for value, arms in groups.items()]
+    clauses = [f"{value} for {phrases.listed(arms)}" for value, arms in groups.items()]
     return "; ".join([*clauses, f"{commonest} for the other arms"] if rest else clauses)
 
 

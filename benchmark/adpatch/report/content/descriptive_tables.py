@@ -3,11 +3,11 @@
 import pandas as pd
 
 from adpatch.analysis.results import Layer
-from adpatch.report import wording
-from adpatch.report.demographics import class_names, class_sizes
-from adpatch.report.document import NOTHING, Row, Table
-from adpatch.report.findings import Findings
-from adpatch.report.geometry import coverage, mean_distance
+from adpatch.report.content import phrases
+from adpatch.report.content.demographics import class_names, class_sizes
+from adpatch.report.content.document import NOTHING, Row, Table
+from adpatch.report.content.findings import Findings
+from adpatch.report.content.geometry import coverage, mean_distance
 from adpatch.suite.table_settings import ArchitectureTable, LiteratureTable, PublishedStudy
 
 
@@ -16,7 +16,7 @@ def architecture_table(findings: Findings, key: str, spec: ArchitectureTable) ->
     header = ["Layer", "Kernel", "Stride", "Output size", "Parameters"]
     columns = ["layer", "kernel", "stride", "output", "parameters"]
     records: list[list[str | int | None]] = [
-        [layer.name, wording.size(layer.kernel), _stride(layer), wording.size(layer.output), layer.parameters]
+        [layer.name, phrases.size(layer.kernel), _stride(layer), phrases.size(layer.output), layer.parameters]
         for layer in layers
     ]
     total: list[str | int | None] = ["Total", "", "", "", sum(layer.parameters for layer in layers)]
@@ -25,7 +25,7 @@ def architecture_table(findings: Findings, key: str, spec: ArchitectureTable) ->
         columns += ["published_output", "published_parameters"]
         for record, layer in zip(records, layers, strict=True):
             theirs = spec.published.get(layer.name)
-            record += [wording.size(theirs.output), theirs.parameters] if theirs else ["", None]
+            record += [phrases.size(theirs.output), theirs.parameters] if theirs else ["", None]
         total += ["", sum(layer.parameters for layer in spec.published.values())]
     shown = [*records, total] if records else []
     rows = [Row([f"{cell:,}" if isinstance(cell, int) else cell or NOTHING for cell in record]) for record in shown]
@@ -39,7 +39,7 @@ def architecture_table(findings: Findings, key: str, spec: ArchitectureTable) ->
 
 
 def _stride(layer: Layer) -> str:
-    return wording.size(layer.stride[:1] if len(set(layer.stride)) == 1 else layer.stride)
+    return phrases.size(layer.stride[:1] if len(set(layer.stride)) == 1 else layer.stride)
 
 
 def literature_table(findings: Findings, key: str, spec: LiteratureTable) -> Table:
@@ -50,7 +50,7 @@ def literature_table(findings: Findings, key: str, spec: LiteratureTable) -> Tab
         patch_size=findings.patch_size(spec.arm),
         sample_size=", ".join(f"{name}: {n}" for name, n in zip(class_names(cohort), class_sizes(cohort), strict=True)),
         modality="synthetic" if cohort.source == "synthetic" else "sMRI",
-        acc=wording.number(findings.percent(spec.arm).mean()),
+        acc=phrases.number(findings.percent(spec.arm).mean()),
     )
     frame = pd.DataFrame([study.model_dump() for study in [*spec.published, ours]])
     header = ["PublishedStudy", "Model", "Patch size", "Sample size", "Modality", "ACC (%)"]
@@ -66,7 +66,7 @@ def choices_table(findings: Findings) -> Table:
         for arm, candidates in findings.suite.best_of.items()
         for candidate in candidates
     ]
-    tried = [f"{arm} tried {wording.count(len(arms), 'arm')}." for arm, arms in findings.suite.best_of.items()]
+    tried = [f"{arm} tried {phrases.count(len(arms), 'arm')}." for arm, arms in findings.suite.best_of.items()]
     note = f"{' '.join(tried)} The choice is made in each repeat, by AUC on its validation subjects."
     rows = [Row([arm, candidate, str(times)]) for arm, candidate, times in records]
     frame = pd.DataFrame(records, columns=["arm", "candidate", "times_chosen"])
@@ -80,7 +80,7 @@ def layouts_table(findings: Findings) -> Table:
         for arm, patches in findings.layouts.items()
     ]
     frame = pd.DataFrame(records, columns=["arm", "patch_size", "patches", "coverage", "distance_mm"])
-    rows = [Row([arm, size, str(n), wording.number(share), f"{mm:.2f}"]) for arm, size, n, share, mm in records]
+    rows = [Row([arm, size, str(n), phrases.number(share), f"{mm:.2f}"]) for arm, size, n, share, mm in records]
     header = ["Arm", "Patch size", "Patches", "Coverage (%)", "Mean distance (mm)"]
     note = (
         "In each arm's first repeat. Coverage is of the grey matter in the box, and the distance is between two "
@@ -97,7 +97,7 @@ def cost_table(findings: Findings) -> Table:
     frame["fusion_parameters"] = pd.to_numeric([sizes[arm].fusion_parameters for arm in frame.index])
     formats = ["g", ".1f", ",.1f", ",.0f", ",.0f", ",.0f"]
     rows = [
-        Row([arm, *map(wording.number, [value or None for value in values], formats)])
+        Row([arm, *map(phrases.number, [value or None for value in values], formats)])
         for arm, *values in frame.itertuples()
     ]
     header = ["Arm", "Fits", "Epochs a fit", "Seconds", "Peak memory (MB)", "Parameters, network", "Parameters, fusion"]

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from adpatch.cohort.people import Cohort
-from adpatch.report import wording
-from adpatch.report.document import NOTHING, Row, Table
-from adpatch.report.privacy import SMALLEST_GROUP, WITHHELD
+from adpatch.report.content import phrases
+from adpatch.report.content.document import NOTHING, Row, Table
+from adpatch.report.content.privacy import SMALLEST_GROUP, WITHHELD
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.table_settings import CohortTable
 from adpatch.volumes.dataset import Dataset
@@ -62,4 +62,4 @@ def _characteristic(subjects: pd.DataFrame, column: str) -> str:
         return WITHHELD if len(known) else NOTHING
     if column == "sex":
         return f"{(known == 'M').sum()}/{(known == 'F').sum()}"
-    return wording.mean_and_sd(known.mean(), known.std(), ".2f") + f" (n = {len(known)})" * (len(known) < len(subjects))
+    return phrases.mean_and_sd(known.mean(), known.std(), ".2f") + f" (n = {len(known)})" * (len(known) < len(subjects))

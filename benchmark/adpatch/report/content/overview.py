@@ -3,20 +3,20 @@
 from dataclasses import replace
 
 from adpatch.analysis.results import Results
-from adpatch.report import wording
-from adpatch.report.comparison import Comparison
-from adpatch.report.demographics import cohort_table
-from adpatch.report.departures import departures
-from adpatch.report.document import SYNTHETIC, Table, Verdict
-from adpatch.report.findings import Findings
-from adpatch.report.privacy import Censor
-from adpatch.report.tables import architecture_table, literature_table
+from adpatch.report.content import phrases
+from adpatch.report.content.comparison import Comparison
+from adpatch.report.content.demographics import cohort_table
+from adpatch.report.content.departures import departures
+from adpatch.report.content.descriptive_tables import architecture_table, literature_table
+from adpatch.report.content.document import SYNTHETIC, Table, Verdict
+from adpatch.report.content.findings import Findings
+from adpatch.report.content.privacy import Censor
 from adpatch.suite.table_settings import ArchitectureTable, CohortTable, ComparisonTable, LiteratureTable
 
 SYNTHETIC_NOTICE = f"{SYNTHETIC} data: made-up subjects, whose scores say nothing about Alzheimer's disease."
 
 
-class Summary:
+class Overview:
     def __init__(self, results: Results) -> None:
         self.findings, self.censor = Findings(results), Censor(results)
         self.departures = departures(self.findings, self.censor)
@@ -58,10 +58,10 @@ class Summary:
         groups: dict[tuple[str, str], list[str]] = {}
         for (arm, reason), rows in missing.groupby(["arm", "reason"], sort=False):
             everything = len(rows) == self.findings.suite.repeats
-            repeats = "every repeat" if everything else wording.numbered("repeat", rows["repeat"])
+            repeats = "every repeat" if everything else phrases.numbered("repeat", rows["repeat"])
             groups.setdefault((repeats, self.censor.text(reason).removesuffix(".")), []).append(arm)
         return [
-            f"Missing: {repeats} of {wording.listed(arms)} ({reason})." for (repeats, reason), arms in groups.items()
+            f"Missing: {repeats} of {phrases.listed(arms)} ({reason})." for (repeats, reason), arms in groups.items()
         ]
 
     def _one_class(self) -> list[str]:
@@ -70,6 +70,6 @@ class Summary:
         for where, scores in cohorts.items():
             if scores is not None and scores.one_class.any():
                 times = scores.groupby("arm", sort=False).one_class.agg(["sum", "size"])
-                arms = wording.listed(f"{arm} in {n} of {total}" for arm, n, total in times.itertuples() if n)
+                arms = phrases.listed(f"{arm} in {n} of {total}" for arm, n, total in times.itertuples() if n)
                 cautions.append(f"Predicted one class only{where}: {arms} repeats. Such accuracy is that of a guess.")
         return cautions

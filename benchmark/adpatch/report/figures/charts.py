@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from adpatch.report.canvas import BLUE, FAINT, INK, MUTED, ORANGE, WIDTH, label, label_width, panels, pen
+from adpatch.report.figures.canvas import BLUE, FAINT, INK, MUTED, ORANGE, WIDTH, label, label_width, panels, pen
 
 ROW = 0.24  # inches
 ROC_GRID = np.linspace(0, 1, 101)

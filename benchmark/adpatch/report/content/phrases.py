@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from adpatch.report.document import NOTHING
+from adpatch.report.content.document import NOTHING
 
 UNDEFINED = "undefined"
 

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 
 from adpatch._util.store import replacing
 from adpatch.contracts import Patch
-from adpatch.report import wording
-from adpatch.report.canvas import BLUE, FAINT, MUTED, ORANGE, WIDTH, encode, label, styled
-from adpatch.report.demographics import is_synthetic
-from adpatch.report.geometry import coverage
-from adpatch.report.privacy import SMALLEST_GROUP
+from adpatch.report.content import phrases
+from adpatch.report.content.demographics import is_synthetic
+from adpatch.report.content.geometry import coverage
+from adpatch.report.content.privacy import SMALLEST_GROUP
+from adpatch.report.figures.canvas import BLUE, FAINT, MUTED, ORANGE, WIDTH, encode, label, styled
 from adpatch.suite.settings import Box
 from adpatch.volumes.dataset import Dataset
 
@@ -119,7 +119,7 @@ def draw_box(dataset: Dataset, box: Box, path: Path) -> None:
         sheet = Sheet(dataset, box, 3, columns=1)
         ends = box.affine @ np.array([[0, 0, 0, 1], [*(n - 1 for n in box.shape), 1]]).T
         spans = ", ".join(f"{axis} {min(mm):g} to {max(mm):g}" for axis, mm in zip("xyz", ends, strict=False))
-        title = f"The box, {wording.size(box.shape)} voxels of {box.voxel_mm:g} mm, on the cohort's mean map"
+        title = f"The box, {phrases.size(box.shape)} voxels of {box.voxel_mm:g} mm, on the cohort's mean map"
         for number, share in enumerate((0.3, 0.5, 0.7)):
             words = ("", "") if number else (title, f"MNI {spans} mm")
             for view in sheet.cell(number, *words, [int(share * n) for n in box.shape]):
@@ -141,9 +141,9 @@ def patches_figure(dataset: Dataset, box: Box, patches_by_arm: Mapping[str, Sequ
     for number, (patches, arms) in enumerate(sharing.items()):
         sizes = {patch.size for patch in patches}
         subtitle = (
-            f"{wording.count(len(patches), 'patch', 'patches')} of "
-            f"{wording.size(*sizes) if len(sizes) == 1 else f'{len(sizes)} sizes'}; "
-            f"covers {wording.number(100 * coverage(dataset.mean, patches))}%"
+            f"{phrases.count(len(patches), 'patch', 'patches')} of "
+            f"{phrases.size(*sizes) if len(sizes) == 1 else f'{len(sizes)} sizes'}; "
+            f"covers {phrases.number(100 * coverage(dataset.mean, patches))}%"
         )
         title = ", ".join(arms)
         if len(title) > sheet.letters and len(arms) > 1:
@@ -164,7 +164,7 @@ def accuracy_figure(dataset: Dataset, box: Box, maps: Mapping[str, np.ndarray]) 
         if np.isnan(accuracy[*voxel]):
             voxel = np.argwhere(accuracy == np.nanmax(accuracy))
             voxel = voxel[np.linalg.norm(voxel - voxel.mean(axis=0), axis=1).argmin()]
-        for view in sheet.cell(number, label(arm, sheet.letters), wording.percent_span(*ranges[arm]), voxel.tolist()):
+        for view in sheet.cell(number, label(arm, sheet.letters), phrases.percent_span(*ranges[arm]), voxel.tolist()):
             sheet.show(view, colormaps[COLOUR_MAP](scale(100 * view.cut(accuracy))))
     height = sheet.figure.get_figheight()
     bar = sheet.figure.add_axes((0.3, 0.42 / height, 0.4, 0.1 / height))
