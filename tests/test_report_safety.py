@@ -17,8 +17,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from adpatch.report.compose import file_stems
+from adpatch.report.content.phrases import one_line
 from adpatch.report.figures import brain
-from adpatch.report.render.markup import latex_text, markdown_text, one_line
+from adpatch.report.render.markup import latex_text, markdown_text
 from adpatch.report.render.terminal import format_cohort, format_report
 from adpatch.report.write import write_report
 from adpatch.suite.settings import MethodChoice
@@ -127,7 +128,13 @@ def test_the_markdown_has_only_its_own_markup(awkward):
 
 
 def test_latex_gets_no_command_from_a_user():
-    assert latex_text(r"\input{x} 5% a--b [c] 1 ± 2") == r"\textbackslash{}input\{x\} 5\% a-{}-b {[}c{]} 1 $\pm$ 2"
+    assert latex_text(r"\input{x} 5% a--b [c] 1 ± 2") == (
+        r"{\textbackslash}input\{x\} 5\% a{-}-b {[}c{]} 1 \ensuremath{\pm} 2"
+    )
+
+
+def test_latex_keeps_the_letters_of_every_script():
+    assert latex_text("Zürich β Москва 脳") == r"Z\"urich \ensuremath{\beta} Москва 脳"
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from adpatch.errors import InputError, is_disk_full
+from adpatch.report.manifest import MANIFEST
 
-MANIFEST = "manifest.json"
 SWAP = ".replacing-report"
 NO_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS}
 

@@ -4,87 +4,99 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from adpatch._util.hashing import digest
-from adpatch.analysis.results import Results
 from adpatch.errors import InputError
-from adpatch.report.content.demographics import class_sizes
-from adpatch.report.content.privacy import Censor
-from adpatch.report.destination import MANIFEST
-from adpatch.volumes.dataset import Dataset
 
+MANIFEST = "manifest.json"
 FORMAT = 1
 
 
-class _Cohort(BaseModel):
+class Unfinished(BaseModel):
+    arm: str
+    repeat: int
+    reason: str
+
+
+class CohortRecord(BaseModel):
     fingerprint: str
+    source: str = ""
+    pipeline: str = ""
+    positive: int = 0
+    negative: int = 0
+    exclusions: int = 0
+    smoothing_fwhm_mm: float | None = None
 
 
-class _Suite(BaseModel):
-    repeats: int
-    arms: dict[str, Any]
-    best_of: dict[str, Any]
+class SplitsRecord(BaseModel):
+    fingerprint: str = ""
+    repeats: list[str]  # a fingerprint for each
 
 
-class Earlier(BaseModel):
-    """What a run needs to know of the report that it would replace."""
+class SplitRecord(BaseModel):
+    model_config = ConfigDict(extra="allow")
 
-    format: int
+    match: bool = True
+
+
+class SuiteRecord(BaseModel):
+    """The resolved suite without its private settings. It is no `Suite`, because releases differ in their settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    repeats: int = 0
+    split: SplitRecord = SplitRecord()
+    arms: dict[str, Any] = {}
+    best_of: dict[str, list[str]] = {}
+
+
+class Manifest(BaseModel):
+    """A new field needs a default, so that the manifests of earlier releases still open."""
+
+    format: int = FORMAT
+    name: str
     complete: bool
-    cohort: _Cohort
-    test_cohort: _Cohort | None
-    suite: _Suite
-    files: list[str]
+    missing: list[Unfinished]
+    cohort: CohortRecord
+    test_cohort: CohortRecord | None = None
+    splits: SplitsRecord
+    seeds: dict[str, int] = {}
+    environment: dict[str, Any]
+    calibration_gflops: float | None = None
+    suite: SuiteRecord
+    reproduction: bool = False
+    departures: list[str] = []
+    tables: dict[str, str] = {}  # the file of each of the suite's tables
+    maps: dict[str, str] = {}  # the file of each arm's accuracy map
+    files: list[str] = []
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 
-def read_earlier(out: Path) -> Earlier | None:
-    path = out / MANIFEST
-    if not path.exists():
-        return None
+def read_manifest(folder: Path, way_out: str = "give the folder that a run wrote") -> Manifest:
+    """Reads the manifest of a report that this release or an earlier one wrote.
+
+    Args:
+        folder: The report's folder.
+        way_out: What the user can do if the manifest is absent or damaged. It ends the message.
+
+    Raises:
+        InputError: The manifest is absent, damaged, or from a later release.
+    """
+    path = folder / MANIFEST
     try:
-        earlier = Earlier.model_validate_json(path.read_bytes())
-    except ValidationError:
-        raise InputError(
-            f"{path}: is damaged or not a report's, so nothing says which files here may be replaced; "
-            "move the folder away, or give another --out"
-        ) from None
-    if earlier.format > FORMAT:
-        raise InputError(f"{path}: a later release wrote this report; upgrade, or give another --out")
-    return earlier
-
-
-def manifest_text(results: Results, censor: Censor, **contents: Any) -> str:
-    """`contents` says what the report's files are."""
-    splits = [digest(sorted(zip(rows.subject, rows.part, strict=True))) for _, rows in results.splits.groupby("repeat")]
-    manifest = {
-        "format": FORMAT,
-        "name": results.suite.name,
-        "complete": results.missing.empty,
-        "missing": [
-            {"arm": row.arm, "repeat": int(row.repeat), "reason": censor.text(row.reason)}
-            for row in results.missing.itertuples()
-        ],
-        "cohort": _cohort(results.dataset),
-        "test_cohort": results.test_dataset and _cohort(results.test_dataset),
-        "splits": {"fingerprint": digest(splits), "repeats": splits},
-        "seeds": {"suite": results.suite.seed, "synthetic": results.suite.synthetic.seed},
-        "environment": results.environment,
-        "calibration_gflops": results.calibration_gflops,
-        "suite": censor.settings(),
-        **contents,
-    }
-    return json.dumps(manifest, indent=1) + "\n"
-
-
-def _cohort(dataset: Dataset) -> dict[str, Any]:
-    positive, negative = class_sizes(dataset.cohort)
-    return {
-        "fingerprint": dataset.fingerprint,
-        "source": dataset.cohort.source,
-        "pipeline": dataset.cohort.pipeline,
-        "positive": positive,
-        "negative": negative,
-        "exclusions": len(dataset.cohort.exclusions),
-        "smoothing_fwhm_mm": dataset.smoothing_fwhm_mm,
-    }
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}); {way_out}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not JSON ({error}); {way_out}") from error
+    if not isinstance(content, dict) or "format" not in content:
+        raise InputError(f"{path}: is not the manifest of a report; {way_out}")
+    if content["format"] != FORMAT:
+        raise InputError(f"{path}: has format {content['format']!r}, so a later release wrote it; upgrade to read it")
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
+        raise InputError(*(f"{path}: {fault}; {way_out}" for fault in faults)) from error

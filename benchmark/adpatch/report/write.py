@@ -7,17 +7,19 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from adpatch._util.hashing import digest
 from adpatch._util.tables import write_csv
 from adpatch.analysis.results import Results
 from adpatch.errors import InputError
 from adpatch.report import destination
 from adpatch.report.compose import RECORDS, compose, file_stems
 from adpatch.report.content import phrases
+from adpatch.report.content.demographics import class_sizes
 from adpatch.report.content.document import SYNTHETIC, Table
 from adpatch.report.content.findings import Findings
 from adpatch.report.content.geometry import accuracy_map
 from adpatch.report.content.overview import Overview
-from adpatch.report.manifest import Earlier, manifest_text, read_earlier
+from adpatch.report.manifest import MANIFEST, CohortRecord, Manifest, SplitsRecord, SuiteRecord, read_manifest
 from adpatch.report.render import markup
 from adpatch.suite.settings import Suite
 from adpatch.volumes.dataset import Dataset
@@ -39,7 +41,7 @@ def check_destination(
     if not out.exists():
         return
     with destination.writing(out), destination.holding(out):
-        earlier = read_earlier(out)
+        earlier = _earlier_report(out)
         stems = [*RECORDS, *file_stems(suite.tables if suite else (), RECORDS)]
         names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
         destination.refuse_foreign(out, names, earlier.files if earlier else [])
@@ -52,7 +54,7 @@ def write_report(results: Results, out: Path, *, force: bool = False) -> dict[st
     with destination.writing(out):
         out.mkdir(parents=True, exist_ok=True)
         with destination.holding(out) as new:
-            earlier = read_earlier(out)
+            earlier = _earlier_report(out)
             if earlier and earlier.complete and not force:
                 _refuse_loss(out, earlier, results.dataset, results.suite, results.missing.empty, results.test_dataset)
             tables = _render(results, new)
@@ -60,8 +62,12 @@ def write_report(results: Results, out: Path, *, force: bool = False) -> dict[st
     return tables
 
 
+def _earlier_report(out: Path) -> Manifest | None:
+    return read_manifest(out, "move the folder away, or give another --out") if (out / MANIFEST).exists() else None
+
+
 def _refuse_loss(
-    out: Path, earlier: Earlier, dataset: Dataset, suite: Suite | None, complete: bool, second: Dataset | None = None
+    out: Path, earlier: Manifest, dataset: Dataset, suite: Suite | None, complete: bool, second: Dataset | None = None
 ) -> None:
     """Raises if the complete report `earlier` holds something that the new one would not."""
     if earlier.cohort.fingerprint != dataset.fingerprint:
@@ -108,17 +114,38 @@ def _render(results: Results, new: Path) -> dict[str, pd.DataFrame]:
             write_csv(frame.assign(data=SYNTHETIC) if findings.synthetic else frame, new / f"{stem}.csv")
 
     keyed = {table.key: table for table in tables if table.key}
-    manifest = manifest_text(
-        results,
-        overview.censor,
+    splits = [digest(sorted(zip(rows.subject, rows.part, strict=True))) for _, rows in results.splits.groupby("repeat")]
+    Manifest(
+        name=results.suite.name,
+        complete=results.missing.empty,
+        missing=results.missing.assign(reason=results.missing.reason.map(overview.censor.text)).to_dict("records"),
+        cohort=_cohort_record(results.dataset),
+        test_cohort=_cohort_record(results.test_dataset) if results.test_dataset else None,
+        splits=SplitsRecord(fingerprint=digest(splits), repeats=splits),
+        seeds={"suite": results.suite.seed, "synthetic": results.suite.synthetic.seed},
+        environment=results.environment,
+        calibration_gflops=results.calibration_gflops,
+        suite=SuiteRecord(**overview.censor.settings()),
         reproduction=not overview.departures.obstacles,
         departures=overview.departures.items,
         tables={key: f"{table.name}.csv" for key, table in keyed.items()},
         maps=map_files,
-        files=sorted([*destination.files_in(new), destination.MANIFEST]),
-    )
-    (new / destination.MANIFEST).write_text(manifest, encoding="utf-8")
+        files=sorted([*destination.files_in(new), MANIFEST]),
+    ).write(new)
     return {key: table.frame for key, table in keyed.items()}
+
+
+def _cohort_record(dataset: Dataset) -> CohortRecord:
+    positive, negative = class_sizes(dataset.cohort)
+    return CohortRecord(
+        fingerprint=dataset.fingerprint,
+        source=dataset.cohort.source,
+        pipeline=dataset.cohort.pipeline,
+        positive=positive,
+        negative=negative,
+        exclusions=len(dataset.cohort.exclusions),
+        smoothing_fwhm_mm=dataset.smoothing_fwhm_mm,
+    )
 
 
 def _accuracy_maps(findings: Findings) -> dict[str, np.ndarray]:

@@ -11,6 +11,11 @@ from adpatch.report.content.document import NOTHING
 UNDEFINED = "undefined"
 
 
+def one_line(text: str) -> str:
+    """Without line breaks, or the control characters that a terminal would obey and XML forbids."""
+    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
+
+
 def number(value: float | None, spec: str = ".1f") -> str:
     return NOTHING if value is None or pd.isna(value) else format(value, "z" + spec)
 

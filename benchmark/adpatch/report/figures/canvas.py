@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from adpatch.report.content.document import SYNTHETIC
-from adpatch.report.render.markup import one_line
+from adpatch.report.content.phrases import one_line
 
 WIDTH = 7.2  # inches: the text width of a two-column page
 INK, MUTED, FAINT = "#1c2430", "#5b6675", "#dde2e8"

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
 
 from adpatch.report.figures.canvas import BLUE, FAINT, INK, MUTED, ORANGE, WIDTH, label, label_width, panels, pen
 
@@ -48,10 +49,8 @@ def mean_roc(predictions: pd.DataFrame) -> np.ndarray:
     """The sensitivity at each false-positive rate of `ROC_GRID`, averaged over repeats."""
     curves = []
     for _, rows in predictions.groupby("repeat"):
-        # A step per distinct probability, from the highest down, so that ties make a slope.
-        _, step = np.unique(-rows.probability.to_numpy(float), return_inverse=True)
-        hits, alarms = (np.cumsum([0, *np.bincount(step, rows.label.to_numpy() == label)]) for label in (1, 0))
-        curves.append(np.interp(ROC_GRID, alarms / alarms[-1], hits / hits[-1]))
+        false_positives, sensitivity, _ = roc_curve(rows.label, rows.probability)
+        curves.append(np.interp(ROC_GRID, false_positives, sensitivity))
     return np.mean(curves, axis=0)
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 from tabulate import tabulate
 
 from adpatch.report.content.document import Document, Table
+from adpatch.report.content.phrases import one_line
 
 # Only what could be read as markup, so that the file stays readable as it is.
 MARKDOWN_SPECIAL = re.compile(
@@ -18,30 +20,20 @@ MARKDOWN_SPECIAL = re.compile(
     | ^[>\[] | ^[-+](?![^ -]) | (?<=\d)[.)](?=\ |$)  # the start of a block""",
     re.VERBOSE,
 )
-LATEX_SPECIAL = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: "{" + character + "}" for character in "[]*"},  # these would be options of the row's `\\`
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "−": "$-$",
-    "≥": r"$\geq$",
-    "≤": r"$\leq$",
-    "³": r"$^3$",
-    "–": "--",
+LATEX_RULES = {
+    r"[\[\]*]|-(?=-)": r"{\g<0>}",  # else an option of the row's `\\`, or half of a dash
+    r"[\u0400-\u052f]": r"\g<0>",  # Cyrillic letters: an engine that has them reads them as they are
+    r"\|": r"{\\textbar}",  # the default font has other glyphs in the places of these three
+    "`": r"{\\textasciigrave}",
+    '"': r"\\texttt{\\char34}",
 }
-
-
-def one_line(text: str) -> str:
-    """Without line breaks, or the control characters that a terminal would obey and XML forbids."""
-    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
+LATEX = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(RULE_REGEX, [(re.compile(text), latex) for text, latex in LATEX_RULES.items()]),
+        "defaults",
+    ],
+    unknown_char_warning=False,
+)
 
 
 def markdown_text(text: str) -> str:
@@ -54,8 +46,7 @@ def markdown_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    pieces = re.split(r"(?<=-)(?=-)", one_line(text))  # two hyphens would become a dash
-    return "{}".join(piece.translate(str.maketrans(LATEX_SPECIAL)) for piece in pieces)
+    return str(LATEX.unicode_to_latex(one_line(text)))
 
 
 def styled_rows(table: Table, text: Callable[[str], str], published: str, bold: str) -> list[list[str]]:

@@ -8,7 +8,8 @@ import pandas as pd
 from adpatch.analysis.results import Results
 from adpatch.report.content.demographics import cohort_table, is_synthetic
 from adpatch.report.content.document import Table, marked
-from adpatch.report.render.markup import grid, one_line
+from adpatch.report.content.phrases import one_line
+from adpatch.report.render.markup import grid
 from adpatch.suite.settings import Suite
 from adpatch.suite.table_settings import CohortTable
 from adpatch.volumes.dataset import Dataset
