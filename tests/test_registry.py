@@ -1,7 +1,9 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
+import weakref
 from importlib.metadata import version
 from pathlib import Path
 
@@ -49,7 +51,13 @@ def install(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(site)
         return site
 
-    yield add
+    return add
+
+
+@pytest.fixture(autouse=True)
+def _clean_imports(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
     for name in [name for name in sys.modules if name.startswith("stranger")]:
         del sys.modules[name]
 
@@ -59,7 +67,8 @@ def source(files, name="mine", kind="sampler"):
 
 
 def elsewhere(code, path):
-    environment = os.environ | {"PYTHONPATH": str(path), "PYTHONDONTWRITEBYTECODE": "1"}
+    paths = os.pathsep.join([str(path), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"}
     command = [sys.executable, "-c", f"import sys\nfrom adpatch.registry import Registry\n{code}"]
     return subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
 
@@ -139,15 +148,6 @@ def test_an_installed_package_counts_whole_with_its_data(install):
         source([])
 
 
-def test_a_library_counts_by_its_version(monkeypatch):
-    before = source([], "svm", "network"), source([], "vote", "fusion")
-    monkeypatch.setattr(
-        "adpatch.registry.sources.version", lambda name: "0" if name == "scikit-learn" else version(name)
-    )
-    assert source([], "svm", "network") != before[0]
-    assert source([], "vote", "fusion") == before[1]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -196,3 +196,163 @@ def test_a_clash_harms_only_the_name_and_can_be_settled(install):
     assert registry.create("sampler", "stranger:grid", {}).size == 8
     assert registry.create("sampler", "adpatch-bench:grid", {}).size == (48, 48, 48)
     assert Registry(built_in_only=True).create("sampler", "grid", {}).size == (48, 48, 48)
+
+
+KEEPER = """import functools, sys
+from pathlib import Path
+import adpatch
+sys.path.insert(0, str(Path(__file__).parent / "lib"))
+IN_MODULE = []
+
+@functools.cache
+def cached():
+    return []
+
+class Mine(adpatch.Sampler):
+    in_class: __import__("typing").ClassVar[list] = []
+
+    def sample(self, train, rng, in_default=[]):
+        import stranger_far
+        from . import near
+        places = [IN_MODULE, self.in_class, in_default, cached(), near.KEPT, stranger_far.KEPT]
+        for place in places:
+            place.append(train)
+        return [len(place) for place in places]
+
+@adpatch.hookimpl
+def adpatch_samplers():
+    return {"mine": Mine}
+"""
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_fresh_method_remembers_nothing_and_leaves_nothing_behind(tmp_path, install, installed):
+    files = {"__init__.py" if installed else "mine.py": KEEPER, "near.py": "KEPT = []"}
+    folder = install("stranger", {}) / "stranger" if installed else tmp_path
+    for name, text in (files | {"lib/stranger_far.py": "KEPT = []"}).items():
+        write(folder / name, text)
+    registry = Registry([] if installed else [folder / "mine.py"])
+    used = registry.create("sampler", "mine", {})
+    assert (used.sample(0, None), used.sample(0, None)) == ([1] * 6, [2] * 6)
+    copies, sizes = [], set()
+    for _ in range(4):
+        method = registry.fresh("sampler", "mine", {})
+        assert method.sample(0, None) == [1] * 6
+        copies.append(weakref.ref(type(method)))
+        sizes.add((len(sys.path), len(sys.modules), len(sys.meta_path)))
+    gc.collect()
+    assert [copy() is None for copy in copies] == [True, True, True, False]
+    assert len(sizes) == 1
+
+
+def test_libraries_and_our_own_methods_are_not_imported_again(tmp_path):
+    registry = Registry([write(tmp_path / "mine.py", plugin("import yaml", body="return yaml"))])
+    library = sys.modules["yaml"]
+    assert registry.fresh("sampler", "mine", {}).sample(None, None) is library
+    assert type(registry.fresh("sampler", "grid", {})) is registry.find("sampler", "grid")[1]
+
+
+def test_an_edit_during_a_run_is_not_run_under_the_old_hash(tmp_path):
+    registry = Registry([write(tmp_path / "mine.py", plugin())])
+    registry.source("sampler", "mine", {})
+    write(tmp_path / "mine.py", plugin(size="9"))
+    with pytest.raises(adpatch.InputError, match="changed during the run"):
+        registry.fresh("sampler", "mine", {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "named", "edited", "counts"),
+    [
+        ("Path", "atlas.hdr", "atlas.img", True),
+        ("Path", "atlas.img", "atlas.hdr", True),
+        ("Path", "v1.2.hdr.gz", "v1.2.img.gz", True),
+        ("Path", "maps", "elsewhere/deep.txt", True),
+        ("str", "atlas.hdr", "atlas.img", True),
+        ("str", "maps", "elsewhere/deep.txt", True),
+        ("str", "beside.txt", "code/beside.txt", True),
+        ("Path", "atlas.hdr", "atlas.log", False),
+        ("str", ".", "atlas.log", False),
+        ("str", "x" * 5000, "atlas.log", False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_the_files_that_options_name_count(tmp_path, monkeypatch, kind, named, edited, counts):
+    monkeypatch.chdir(tmp_path)
+    for name in ("atlas.hdr", "atlas.img", "v1.2.hdr.gz", "maps/top.txt", "elsewhere/deep.txt", edited):
+        write(tmp_path / name, "1")
+    (tmp_path / "maps/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "maps")
+    (tmp_path / "maps/up").symlink_to(tmp_path)
+    (tmp_path / "maps/broken").symlink_to("broken")
+    text = plugin("from pathlib import Path").replace("size: int = 8", f"files: dict[int, list[{kind}]]")
+    registry = Registry([write(tmp_path / "code/mine.py", text)])
+    before = registry.source("sampler", "mine", {"files": {1: [named]}})
+    write(tmp_path / edited, "2")
+    assert (registry.source("sampler", "mine", {"files": {1: [named]}}) != before) == counts
+
+
+@pytest.mark.parametrize(
+    ("head", "body"),
+    [
+        ("sys.path.insert(0, str(Path(__file__).parents[1] / 'lib')); import stranger_helper", "pass"),
+        ("", "sys.path.insert(0, str(Path(__file__).parents[1] / 'lib')); import stranger_helper"),
+        ("HERE = os.path.dirname(__file__)", "sys.path.append(os.path.join(HERE, '../lib')); import stranger_helper"),
+        ("import importlib", "sys.path += [f'{__file__[:-8]}/../lib']; importlib.import_module('stranger_helper')"),
+        ("", "sys.path.insert(0, f'{Path(__file__).parents[self.size - 7]}/lib'); from stranger_helper import N"),
+    ],
+)
+def test_a_helper_on_a_path_that_the_plugin_adds_counts(tmp_path, head, body):
+    sources = []
+    for copy, number in enumerate((1, 2, 1)):
+        file = write(
+            tmp_path / f"{copy}/code/mine.py", plugin(f"import os, sys\nfrom pathlib import Path\n{head}", body=body)
+        )
+        write(tmp_path / f"{copy}/lib/stranger_helper.py", f"N = {number}")
+        sources.append(Registry([file]).source("sampler", "mine", {}))
+        Registry([file]).fresh("sampler", "mine", {}).sample(None, None)
+        assert Registry([file]).source("sampler", "mine", {}) == sources[-1]
+    assert sources[0] == sources[2] != sources[1]
+
+
+def test_a_helper_that_cannot_be_found_before_running_is_refused(tmp_path):
+    file = write(tmp_path / "mine.py", plugin("import sys", body="sys.path.insert(0, train); import stranger_helper"))
+    with pytest.raises(adpatch.InputError, match=r"mine\.py:7: .* an edit to stranger_helper would go unnoticed"):
+        Registry([file]).source("sampler", "mine", {})
+
+
+@pytest.mark.parametrize(
+    ("folder", "metadata", "is_library"),
+    [
+        ("anywhere", {"RECORD": "stranger_lib/__init__.py,,"}, True),
+        ("anywhere", {"top_level.txt": "stranger_lib"}, True),
+        ("site-packages", {"RECORD": "_editable.pth,,"}, False),
+        ("project", {"top_level.txt": "stranger_lib", "SOURCES.txt": "stranger_lib/__init__.py"}, False),
+    ],
+)
+def test_metadata_tells_a_library_from_source(tmp_path, monkeypatch, folder, metadata, is_library):
+    file = write(tmp_path / "mine.py", plugin(body="import stranger_lib"))
+
+    def described(text, release):
+        site = tmp_path / f"{text}-{release}" / folder
+        write(site / "stranger_lib/__init__.py", text)
+        for name, content in (metadata | {"METADATA": f"Name: a-library\nVersion: {release}\n"}).items():
+            write(site / f"a_library-{release}.dist-info" / name, content)
+        monkeypatch.syspath_prepend(site)
+        return Registry([file]).describe("sampler", "mine")
+
+    first, edited, upgraded = described("1", "1.0"), described("2", "1.0"), described("1", "2.0")
+    assert first["libraries"] == ({"a-library": "1.0"} if is_library else {})
+    assert (edited["source"] == first["source"]) == is_library
+    assert (upgraded["source"] != first["source"]) == is_library
+
+
+def test_a_method_names_the_framework_and_libraries_that_it_uses(tmp_path):
+    other = "class Net(adpatch.KerasNetwork):\n    def build(self, shape):\n        import keras\n"
+    hook = "@adpatch.hookimpl\ndef adpatch_networks():\n    return {'net': Net}\n"
+    registry = Registry([write(tmp_path / "mine.py", plugin(body="import scipy.stats") + other + hook)])
+    mine, net = registry.describe("sampler", "mine"), registry.describe("network", "net")
+    assert (mine["framework"], mine["libraries"]) == ("", {"scipy": version("scipy")})
+    assert (net["framework"], net["libraries"]) == ("keras", {"keras": version("keras")})
+    assert registry.describe("network", "svm")["libraries"]["scikit-learn"] == version("scikit-learn")
+    methods = [("network", "vgg"), ("network", "svm"), ("fusion", "prune"), ("fusion", "vote")]
+    assert [registry.describe(*method)["framework"] for method in methods] == ["keras", "", "keras", ""]

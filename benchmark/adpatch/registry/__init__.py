@@ -1,16 +1,22 @@
 """Finds methods by name, among installed plugins and the single files that a suite names."""
 
 from collections.abc import Sequence
-from importlib.metadata import entry_points
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, entry_points, version
 from pathlib import Path
 from typing import Any
 
+from adpatch._util.hashing import digest, file_digest
 from adpatch.contracts import Method
 from adpatch.errors import InputError, OptionError, did_you_mean
+from adpatch.registry.fresh import import_again
+from adpatch.registry.named_files import named_files_digest
 from adpatch.registry.plugin import KINDS, Plugin, from_entry_point, from_file
-from adpatch.registry.sources import OUR_DISTRIBUTION, source_digest
+from adpatch.registry.sources import OUR_DISTRIBUTION, Code, find_code
 
 __all__ = ["KINDS", "Plugin", "Registry"]
+
+FRAMEWORKS = {"KerasNetwork": "keras", "KerasFusion": "keras", "TorchNetwork": "torch"}  # by base class
 
 
 class Registry:
@@ -24,7 +30,7 @@ class Registry:
         wanted = [each for each in entries if not built_in_only or (each.dist and each.dist.name == OUR_DISTRIBUTION)]
         self.installed = sorted(map(from_entry_point, wanted), key=lambda plugin: plugin.name)
         self.plugins = [*self.installed, *self.files]
-        self._sources: dict[tuple[str, str], str] = {}
+        self._found: dict[tuple[str, str, str], Code] = {}
 
     def names(self, kind: str) -> list[str]:
         return sorted({name for plugin in self.plugins for name in plugin.methods[kind]})
@@ -49,13 +55,75 @@ class Registry:
         """The method with its options. Bad options raise pydantic's `ValidationError`."""
         return self.find(kind, name)[1].model_validate(options)
 
-    def describe(self, kind: str, name: str) -> dict[str, str]:
-        """What may be published about a method. `source` changes whenever its code does."""
+    def fresh(self, kind: str, name: str, options: dict[str, Any]) -> Any:
+        """Like `create`, but from a newly imported copy of the plugin's own code. Libraries stay as they are.
+
+        Nothing that an earlier copy kept in a module, a class, a default argument or a cache reaches this one.
+        Our own methods keep nothing, so they are not imported again.
+        """
+        plugin, _ = self.find(kind, name)
+        method = self.create(kind, name, options)
+        if plugin.name == OUR_DISTRIBUTION:
+            return method
+        code = self._code(kind, name, method)
+        for file, text in code.files.items():
+            if file.suffix == ".py" and not (file.is_file() and file_digest(file) == text):
+                raise InputError(f"{file.name} of {plugin.origin} changed during the run; run the same command again")
+        copy = import_again(plugin, code.modules)
+        method_class = copy.methods[kind].get(name.rpartition(":")[2])
+        if method_class is None:
+            cause = "; ".join(copy.problems) or f"it no longer has the {kind} '{name}'"
+            raise InputError(f"{plugin.origin}: each repeat imports a plugin again, and that failed: {cause}")
+        return method_class.model_validate(options)
+
+    def source(self, kind: str, name: str, options: dict[str, Any]) -> str:
+        """A hash of a method's code, and of the files that its options name."""
+        method = self.create(kind, name, options)
+        code = self._code(kind, name, method)
+        if code.unknown_folders and code.missing:
+            raise InputError(
+                f"{code.unknown_folders[0]}: the folder that this line adds to sys.path is not known before it runs, "
+                f"so an edit to {' or '.join(sorted(code.missing))} would go unnoticed; add it at the top of the plugin"
+            )
+        # A method can open a relative path from the working folder, or from beside its own code or the suite's plugins.
+        folders = [Path.cwd(), *(plugin.file.parent for plugin in self.files if plugin.file)]
+        # The name counts, because one function can make the classes of several methods.
+        names = name.rpartition(":")[2], type(method).__qualname__
+        return digest(names, code.digest, named_files_digest(method, folders))
+
+    def describe(self, kind: str, name: str) -> dict[str, Any]:
+        """What may be published about a method.
+
+        `source` changes whenever its code does. `framework` is "keras", "torch" or "". `libraries` gives the version
+        of each library that its code imports, apart from those that only the plugin's other methods import.
+        """
         plugin, method = self.find(kind, name)
-        if (kind, name) not in self._sources:
-            self._sources[kind, name] = source_digest(method, plugin, self.installed)
-        source = self._sources[kind, name]
-        return {"kind": kind, "name": name, "origin": plugin.origin, "citation": method.citation, "source": source}
+        code = self._code(kind, name, None)
+        bases = [base.__name__ for base in method.__mro__]
+        others = {other.__name__ for methods in plugin.methods.values() for other in methods.values()} - set(bases)
+        used = [found for top, found in code.libraries.items() if code.importers.get(top, {""}) - others]
+        libraries = {library.name: library.version for found in used for library in found}
+        inherited = [FRAMEWORKS[base] for base in bases if base in FRAMEWORKS]
+        framework = next(iter(inherited + [each for each in ("torch", "keras") if each in libraries]), "")
+        if framework:
+            with suppress(PackageNotFoundError):  # the method itself says so when it is built
+                libraries[framework] = version(framework)
+        return {
+            "kind": kind,
+            "name": name,
+            "origin": plugin.origin,
+            "citation": method.citation,
+            "source": digest(method.__qualname__, code.digest),
+            "framework": framework,
+            "libraries": dict(sorted(libraries.items())),
+        }
+
+    def _code(self, kind: str, name: str, method: Method | None) -> Code:
+        key = kind, name, repr(method)
+        if key not in self._found:
+            plugin, method_class = self.find(kind, name)
+            self._found[key] = find_code(method_class, method, plugin, self.installed)
+        return self._found[key]
 
     def _offers(self, kind: str, name: str) -> list[tuple[Plugin, type[Method]]]:
         owner, _, bare = name.rpartition(":")

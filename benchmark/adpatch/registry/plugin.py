@@ -31,6 +31,7 @@ class Plugin:
     version: str = ""
     module: str = ""
     file: Path | None = None  # of a single-file plugin
+    entry: EntryPoint | None = None  # of a package
     methods: dict[str, dict[str, type[Method]]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
     problems: list[str] = field(default_factory=list)
 
@@ -43,7 +44,7 @@ def from_entry_point(entry: EntryPoint, name: str = "") -> Plugin:
     """`name` is that of a plugin that is not installed."""
     plugin = Plugin(entry.dist.name, entry.dist.version) if entry.dist else Plugin(name)
     with _recording_failure(plugin, entry.value):
-        plugin.module = entry.module
+        plugin.module, plugin.entry = entry.module, entry
         _collect(plugin, entry.load(), entry.value)
     return plugin
 

@@ -2,6 +2,9 @@
 
 Each becomes a module of a package named for their place and their text. So two plugins may each have their own
 `helper.py`, and an edit takes effect even in a process that has loaded them before.
+
+Plain `importlib` cannot do this. It keeps one module for each name, so `import helper` inside a method would get
+whichever plugin's helper came first. That is why these modules have an `__import__` of their own.
 """
 
 import builtins
@@ -13,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from adpatch._util.hashing import digest
+from adpatch._util.hashing import digest, file_digest
 from adpatch.registry.imports import is_neighbour, module_file, neighbours_imported
 
 PREFIX = "_adpatch_plugin_"
@@ -46,9 +49,14 @@ class _Finder:
         return spec_from_file_location(name, file, loader=_Loader(name, str(file))) if file else None
 
 
+def packages_of(path: Path) -> list[str]:
+    """The packages that hold this file, as it is now or as it was."""
+    return [name for name in sys.modules if name.startswith(PREFIX + digest(str(path))) and "." not in name]
+
+
 def import_file(path: Path) -> ModuleType:
     files = sorted(neighbours_imported(path))
-    package = PREFIX + digest([(str(file), file.read_bytes().hex()) for file in files])
+    package = PREFIX + digest(str(path)) + digest([(str(file), file_digest(file)) for file in files])
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     if package not in sys.modules:

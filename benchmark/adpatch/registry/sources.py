@@ -1,16 +1,19 @@
-"""A hash of all the code that can change a method's results, the harness's aside."""
+"""Finds all the code that can change a method's results, apart from the harness."""
 
-import hashlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import packages_distributions, version
+from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+from importlib.metadata import Distribution
 from importlib.util import find_spec
 from pathlib import Path
 
-from adpatch._util.hashing import digest
+from adpatch._util.hashing import digest, file_digest
 from adpatch.errors import OptionError
-from adpatch.registry.imports import files_along, imports, is_neighbour, neighbours_imported, reachable
+from adpatch.registry.imports import files_along, folders_added, imports, is_neighbour, neighbours_imported, reachable
+from adpatch.registry.libraries import build_of, installers_of
+from adpatch.registry.named_files import files_under
 from adpatch.registry.plugin import Plugin
 
 OUR_DISTRIBUTION = "adpatch-bench"
@@ -18,63 +21,95 @@ OUR_DISTRIBUTION = "adpatch-bench"
 _as_imported: dict[Path, str] = {}
 
 
-def source_digest(method: type, plugin: Plugin, installed: Sequence[Plugin]) -> str:
-    """Follows imports from the plugin. A library counts by its version, and other code by its text.
+@dataclass
+class Code:
+    """A method's code. A library counts by its version, and all other code by its text."""
 
-    Another's package counts whole, with its data, since we cannot know what it reads. Ours count file by file,
-    so that editing one method retrains no other.
+    files: dict[Path, str] = field(default_factory=dict)  # the hash of each
+    libraries: dict[str, list[Distribution]] = field(default_factory=dict)  # by the name that is imported
+    importers: dict[str, set[str]] = field(default_factory=dict)  # per imported name, the classes that import it
+    modules: set[str] = field(default_factory=set)  # top-level names to forget before a fresh import
+    missing: set[str] = field(default_factory=set)  # imported names that were not found
+    unknown_folders: list[str] = field(
+        default_factory=list
+    )  # lines that add a folder to `sys.path` that we cannot tell
+
+    @property
+    def digest(self) -> str:
+        libraries = {(each.name, each.version, build_of(each)) for found in self.libraries.values() for each in found}
+        return digest(sorted((file.name, text) for file, text in self.files.items()), sorted(libraries))
+
+
+def find_code(method_class: type, method: object, plugin: Plugin, installed: Sequence[Plugin]) -> Code:
+    """Follows imports from the plugin. `method` is the instance, if there is one: an option may name a code folder."""
+    added: list[Path] = []
+    while True:  # a helper in an added folder may add another
+        code = _follow_imports(method_class, plugin, installed, added)
+        lines = {f"{file}:{n}": to for file in sorted(code.files) for n, to in folders_added(file, method).items()}
+        new = [folder for folder in dict.fromkeys(lines.values()) if folder and folder not in added]
+        if not new:
+            code.unknown_folders = [line for line, folder in lines.items() if folder is None]
+            return code
+        added += new
+
+
+def _follow_imports(method_class: type, plugin: Plugin, installed: Sequence[Plugin], added: list[Path]) -> Code:
+    """Another plugin's package counts whole, with its data, because we cannot know what it reads.
+
+    Our own package counts file by file, so that editing one method retrains no other.
     """
-    packages = {other.module.partition(".")[0]: other.name == OUR_DISTRIBUTION for other in installed}
+    code = Code()
+    packages = {other.module.partition(".")[0] for other in installed}
+    ours = {other.module.partition(".")[0] for other in installed if other.name == OUR_DISTRIBUTION}
     beside = neighbours_imported(plugin.file) if plugin.file else set()
-    libraries: set[str] = set()
+
+    @cache
+    def whole(top: str) -> list[Path]:
+        places = _places(top, added)
+        if not places:
+            code.missing.add(top)
+        elif top not in packages and all(map(installers_of, places)):
+            code.libraries[top] = [library for place in places for library in installers_of(place)]
+            return []
+        files = [file for place in places for file in files_under(place, hidden=False)]
+        compiled = [file for file in files if file.name.endswith(tuple(EXTENSION_SUFFIXES))]
+        if places and (top in packages or not compiled):  # a compiled library cannot be imported twice
+            code.modules.add(top)
+        return files if top in packages else [*compiled, *(file for file in files if file.suffix == ".py")]
 
     def files_of(parts: list[str]) -> list[Path]:
         top = parts[0]
-        places = [] if top == "adpatch" or top in sys.stdlib_module_names else _places(top)
-        if places and packages.get(top):
-            return files_along(places[0], parts[1:])
-        if top not in packages and places and all(map(_is_installed, places)):
-            libraries.update(f"{name} {version(name)}" for name in _distributions().get(top, ()))
+        if top in ("adpatch", "__main__") or top in sys.stdlib_module_names:
             return []
-        return [file for place in places for file in _files_under(place, "*" if top in packages else "*.py")]
+        return files_along(_places(top, [])[0], parts[1:]) if top in ours else whole(top)
 
     def step(file: Path) -> Iterator[Path]:
-        for dots, parts in imports(file):
+        for dots, parts, owner in imports(file):
             if dots:
                 yield from files_along(file.parents[dots - 1], parts)
-            elif not (plugin.file and file in beside and is_neighbour(parts[0], plugin.file.parent, file)):
-                yield from files_of(parts)
+                continue
+            if plugin.file and file in beside and is_neighbour(parts[0], plugin.file.parent, file):
+                continue
+            code.importers.setdefault(parts[0], set()).add(owner)
+            yield from files_of(parts)
 
-    files = reachable(beside or files_of(method.__module__.split(".")) + files_of(plugin.module.split(".")), step)
-    hashes = {file: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
-    for file in files - beside:
+    start = beside or files_of(method_class.__module__.split(".")) + files_of(plugin.module.split("."))
+    code.files = {file: file_digest(file) for file in reachable(start, step)}
+    for file in code.files.keys() - beside:
         # Python keeps the old code, whose results would be stored as the new code's.
-        if _as_imported.setdefault(file, hashes[file]) != hashes[file]:
+        if _as_imported.setdefault(file, code.files[file]) != code.files[file]:
             raise OptionError("name", f"{file.name} of {plugin.origin} changed after it was imported; restart Python")
-    return digest(method.__qualname__, sorted((file.name, text) for file, text in hashes.items()), sorted(libraries))
+    return code
 
 
-def _places(top: str) -> list[Path]:
+def _places(top: str, added: list[Path]) -> list[Path]:
     """A top-level module's file, or a package's folders."""
-    try:
-        spec = find_spec(top)
-    except ValueError:  # such as `__main__`, which has no spec
-        return []
+    spec = PathFinder.find_spec(top, [str(folder) for folder in added])
+    if spec is None or spec.origin is None:  # a folder without `__init__.py` loses to any real module
+        try:
+            spec = find_spec(top) or spec
+        except ValueError:  # a module that was made in memory has no spec
+            return []
     if spec is None:
         return []
     return [Path(place) for place in spec.submodule_search_locations or filter(None, [spec.origin])]
-
-
-def _files_under(place: Path, pattern: str) -> list[Path]:
-    found = [file.relative_to(place) for file in place.rglob(pattern) if file.is_file()]
-    kept = [place / file for file in found if not any(part.startswith((".", "__pycache__")) for part in file.parts)]
-    return [place] if place.is_file() else kept
-
-
-def _is_installed(place: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
-
-
-@cache
-def _distributions() -> Mapping[str, list[str]]:
-    return packages_distributions()
