@@ -8,7 +8,6 @@ import pytest
 from adpatch.analysis.metrics import score
 from adpatch.errors import InputError
 from adpatch.execution.fitting import fit_fusion, fit_network
-from adpatch.execution.planning import Planner
 from adpatch.execution.study import open_study
 from toy_plugin import seen
 from toy_study import BOX, TOY, assert_same_predictions
@@ -51,7 +50,7 @@ def test_test_subjects_voxels_change_no_trained_weight(toy, monkeypatch):
     def weights_and_scores():
         trained.clear()
         with open_study(toy.suite, None, toy.out, toy.work, ()) as study:
-            job = Planner(study, "cpu", "tensorflow").plan()[0].job
+            job = study.planner.plan(study.suite.arms)[0].job
             outputs = [fit_network(study.registry.create("network", "vgg", {}), each, job) for each in job.networks]
             _, scores, features = zip(*outputs, strict=True)
             _, fused = fit_fusion(study.registry.create("fusion", "concat", {}), job.fusions[0], job, scores, features)

@@ -3,7 +3,7 @@
 import pytest
 
 from adpatch.errors import InputError
-from adpatch.execution.software import method_source
+from adpatch.execution.keys import method_source
 from adpatch.registry import Registry
 from adpatch.suite.load import load_suite
 from adpatch.suite.method_options import resolve_methods

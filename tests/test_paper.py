@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from adpatch.execution.engine import Engine, Placement
-from adpatch.execution.planning import merged_jobs
+from adpatch.execution.engine import Placement
 from adpatch.execution.study import open_study
 
 LAYOUTS = json.loads((Path(__file__).parent / "cases/layouts.json").read_text())
@@ -16,18 +15,13 @@ LAYOUTS = json.loads((Path(__file__).parent / "cases/layouts.json").read_text())
 def paper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper")
     settings = ["synthetic={positive: 9, negative: 9}"]
-    with (
-        open_study("paper", "synthetic", folder / "out", folder, settings) as study,
-        Engine(study, Placement("cpu")) as engine,
-    ):
-        planned = engine.planner.plan()
-        engine.sizes.count(planned)
-        yield engine, planned
+    with open_study("paper", "synthetic", folder / "out", folder, settings, Placement("cpu")) as study:
+        yield study, study.planned
 
 
 def test_it_has_13_arms_and_5260_networks(paper):
-    engine, planned = paper
-    assert (len(planned), engine.networks_among(merged_jobs(planned))) == (13 * 20, 5260)
+    study, planned = paper
+    assert (len(planned), len(study.networks_among(study.jobs))) == (13 * 20, 5260)
 
 
 def test_every_arm_cuts_where_the_protocol_says(paper):
@@ -38,8 +32,8 @@ def test_every_arm_cuts_where_the_protocol_says(paper):
 
 
 def test_table_2_is_exact(paper):
-    engine, planned = paper
-    layers = engine.sizes.architectures(planned)["baseline"]
+    study, planned = paper
+    layers = study.sizes.architectures(planned)["baseline"]
     assert [(layer.name, layer.kernel, layer.stride, layer.output, layer.parameters) for layer in layers] == [
         ("Input", (), (), (91, 115, 91), 0),
         ("Conv1", (3, 3, 3), (1, 1, 1), (31, 39, 31), 224),
@@ -50,14 +44,12 @@ def test_table_2_is_exact(paper):
         ("FC2", (), (), (128,), 131_200),
         ("FC3", (), (), (2,), 258),
     ]
-    assert engine.sizes.of_arms(planned)["baseline"].network_parameters == 5_448_274
+    assert study.sizes.of_arms(planned)["baseline"].network_parameters == 5_448_274
 
 
 def test_stage_two_has_the_protocols_sizes(paper):
-    engine, planned = paper
-    assert {
-        arm: size.fusion_parameters for arm, size in engine.sizes.of_arms(planned).items() if "half" not in arm
-    } == {
+    study, planned = paper
+    assert {arm: size.fusion_parameters for arm, size in study.sizes.of_arms(planned).items() if "half" not in arm} == {
         "cubic48": 43_519_490,
         "cubic64": 68_161_026,
         "cubic32": 30_412_290,

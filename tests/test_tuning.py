@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 
 from adpatch.errors import InputError
-from adpatch.execution.planning import Planner
 from adpatch.execution.study import open_study
 from toy_study import TOY
 
@@ -11,7 +10,7 @@ GRID = {"folds": 2, "learning_rate": [1e-3, 1e30], "batch_size": [8], "dropout":
 
 def planned(toy, *settings):
     with open_study(toy.work / "toy-synthetic/tuned.yaml", None, toy.out, toy.work, settings) as study:
-        return Planner(study, "cpu", "tensorflow").plan()
+        return study.planner.plan(study.suite.arms)
 
 
 def test_each_repeat_is_tuned_on_its_own_training_subjects(toy, capsys, monkeypatch):

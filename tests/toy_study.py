@@ -14,8 +14,7 @@ import yaml
 
 from adpatch.commands.main import main
 from adpatch.execution.collect import collect
-from adpatch.execution.engine import Engine, Placement
-from adpatch.execution.planning import merged_jobs
+from adpatch.execution.engine import Placement
 from adpatch.execution.study import open_study
 
 BOX = {"shape": [12, 14, 12], "first_voxel_mm": [66, -96, -54], "voxel_mm": 12}
@@ -54,17 +53,8 @@ class Toy:
 
     def train(self, jobs=1):
         """A run without its report."""
-        with (
-            open_study(self.suite, None, self.out, self.work, ()) as study,
-            Engine(study, Placement("cpu", jobs)) as engine,
-        ):
-            planned = engine.planner.plan()
-            engine.sizes.count(planned)
-            merged = engine.share(merged_jobs(planned))
-            pending = engine.pending(merged)
-            engine.choose_workers(merged, pending)
-            failures = engine.execute(merged, pending)
-        return collect(study, planned, engine.sizes, engine.environment(), pending, failures)
+        with open_study(self.suite, None, self.out, self.work, (), Placement("cpu", jobs)) as study:
+            return collect(study, *study.train(study.jobs, "run"))
 
     def private(self, name="predictions.csv"):
         return pd.read_csv(next(self.work.glob(f"toy*/{name}")), dtype={"subject": str})

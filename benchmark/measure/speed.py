@@ -18,10 +18,10 @@ from tabulate import tabulate
 
 from adpatch._util.console import say
 from adpatch.execution.engine import Engine, Placement
+from adpatch.execution.estimates import shape_of
 from adpatch.execution.job import Job
 from adpatch.execution.meter import processor
 from adpatch.execution.planning import merged_jobs
-from adpatch.execution.sizing import shape_of
 from adpatch.execution.study import open_study
 
 TARGETS = {"rehearsal": 6, "cubic24": 3, "cubic48": 2.5, "baseline": 1.3}

@@ -5,25 +5,31 @@ from typing import Annotated
 
 import typer
 
-from adpatch.commands import plugins, suites
+from adpatch.commands import plugins
+from adpatch.commands.check import check
 from adpatch.commands.doctor import doctor
 from adpatch.commands.gate.command import compare
+from adpatch.commands.plan import plan
 from adpatch.commands.prepare.command import prepare
 from adpatch.commands.prune import prune
+from adpatch.commands.report import report
+from adpatch.commands.run import run
+from adpatch.commands.schema import schema
 from adpatch.commands.stats import stats
+from adpatch.commands.tune import tune
 from adpatch.errors import ExitCode, IncompleteError, InputError
 
 COMMANDS = (
-    suites.run,
-    suites.plan,
-    suites.check,
+    run,
+    plan,
+    check,
     prepare,
-    suites.report,
-    suites.tune,
+    report,
+    tune,
     stats,
     compare,
     prune,
-    suites.schema,
+    schema,
     doctor,
 )
 

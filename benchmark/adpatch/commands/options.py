@@ -1,10 +1,16 @@
 """The options that several commands share."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from adpatch.errors import InputError
+
+if TYPE_CHECKING:
+    from adpatch.execution.engine import Placement
 
 
 class Device(StrEnum):
@@ -29,3 +35,14 @@ On = Annotated[Executor, typer.Option(help="Where the jobs run.")]
 Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do only share I of N, counting from 0.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace a more complete report, or another cohort's.")]
 WORK = Path(".adpatch")
+
+
+def placement(
+    device: Device, jobs: int | None = None, on: Executor = Executor.local, shard: str | None = None
+) -> "Placement":
+    from adpatch.execution.engine import Placement
+
+    share = re.fullmatch(r"(\d+)/(\d+)", shard or "")
+    if shard is not None and not share:
+        raise InputError(f"--shard {shard}: write I/N, such as 0/4")
+    return Placement(device.value, jobs, on.value, (int(share[1]), int(share[2])) if share else None)

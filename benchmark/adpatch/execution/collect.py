@@ -15,9 +15,8 @@ from adpatch.analysis.results import Results
 from adpatch.contracts import Epoch
 from adpatch.execution.job import Failure
 from adpatch.execution.planning import ArmRepeat
-from adpatch.execution.sizing import Sizes
 from adpatch.execution.study import Study
-from adpatch.sampling.splits import CLASSES, match, split
+from adpatch.sampling.splits import CLASSES, match
 
 FEW_TEST_SUBJECTS = 10
 MEASURES = ["seconds", "peak_memory_mb", "calibration_gflops"]
@@ -43,13 +42,11 @@ COLUMNS = {
 
 def collect(
     study: Study,
-    planned: Sequence[ArmRepeat],
-    sizes: Sizes,
-    environment: dict[str, Any],
     trained: Collection[str] = (),
     failures: Sequence[Failure] = (),
 ) -> Results:
     """`trained` holds the keys that this run had to fit, and `failures` those that it could not."""
+    planned, sizes = study.planned, study.sizes
     collector = _Collector(study, trained, {key: failure.reason for failure in failures for key in failure.keys})
     for each in planned:
         collector.add(each)
@@ -64,24 +61,14 @@ def collect(
         suite=study.suite,
         dataset=study.dataset,
         test_dataset=study.test_dataset,
-        splits=splits_table(study),
+        splits=study.splits_table(),
         sizes=sizes.of_arms(planned),
         architectures=sizes.architectures(planned),
-        environment=environment | {"hardware": ", ".join(sorted(collector.hardware))},
+        environment=study.environment() | {"hardware": ", ".join(sorted(collector.hardware))},
         calibration_gflops=float(calibration.median()) if len(calibration) else None,
         warnings=[few] if smallest < FEW_TEST_SUBJECTS else [],
         **tables | ({} if study.test_dataset else {"test_predictions": None}),
     )
-
-
-def splits_table(study: Study) -> pd.DataFrame:
-    suite, subjects = study.suite, study.dataset.cohort.subjects
-    frames = [
-        pd.DataFrame({"repeat": repeat, "subject": subjects["subject"].iloc[rows], "part": part})
-        for repeat in range(suite.repeats)
-        for part, rows in vars(split(subjects["label"].to_numpy(), suite.split, suite.seed, repeat)).items()
-    ]
-    return pd.concat(frames, ignore_index=True)
 
 
 class _Collector:

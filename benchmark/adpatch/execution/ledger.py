@@ -4,22 +4,24 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adpatch._util.store import FOLDER, Store, locked, replacing
 from adpatch.errors import InputError
 from adpatch.execution.job import Job
 from adpatch.execution.planning import ArmRepeat
-from adpatch.execution.study import Study
+
+if TYPE_CHECKING:
+    from adpatch.execution.study import Study
 
 FORMAT = 1
 
 
-def last_run(study: Study) -> dict[str, Any]:
+def last_run(study: "Study") -> dict[str, Any]:
     return _read(study.folder / "last-run.json") or {}
 
 
-def record(study: Study, planned: Sequence[ArmRepeat], jobs: Sequence[Job], command: str, **facts: Any) -> None:
+def record(study: "Study", planned: Sequence[ArmRepeat], jobs: Sequence[Job], command: str, **facts: Any) -> None:
     store = study.store
     for fit in (fit for job in jobs for fit in job.fits):
         store.used |= {store.path(kind, fit.key) for kind in ("fits", "features")}
@@ -34,7 +36,7 @@ def record(study: Study, planned: Sequence[ArmRepeat], jobs: Sequence[Job], comm
         temporary.write_text(json.dumps(ledger))
 
 
-def why_outdated(study: Study, planned: Sequence[ArmRepeat], pending: set[str]) -> list[str]:
+def why_outdated(study: "Study", planned: Sequence[ArmRepeat], pending: set[str]) -> list[str]:
     earlier = last_run(study).get("arms", {})
     arms = defaultdict(list)
     for each in planned:

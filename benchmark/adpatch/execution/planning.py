@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from adpatch._util.hashing import digest, seeded, seeded_for_plugin
 from adpatch.contracts import Patch, Training, TrainingSet
 from adpatch.errors import InputError, OptionError
 from adpatch.execution.job import Fit, Job, Part, Recipe
-from adpatch.execution.software import method_source, software
-from adpatch.execution.study import Study
+from adpatch.execution.keys import method_source, software
 from adpatch.registry.plugin import explain
 from adpatch.sampling.patches import crop, sample
-from adpatch.sampling.splits import Split, split
+from adpatch.sampling.splits import Split
 from adpatch.suite.method_options import options_of
 from adpatch.suite.settings import MethodChoice, Tuned
 from adpatch.volumes.dataset import Dataset
+
+if TYPE_CHECKING:
+    from adpatch.execution.study import Study
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,16 @@ class ArmRepeat:
 
 
 class Planner:
-    def __init__(self, study: Study, device: str, backend: str) -> None:
+    def __init__(self, study: "Study", device: str, backend: str) -> None:
         self.study, self.suite, self.device = study, study.suite, device
         self.software = software(backend)
         self.labels = study.dataset.cohort.subjects["label"].to_numpy()
         self._sources: dict[str, str] = {}
 
-    def plan(self, arms: Iterable[str] | None = None) -> list[ArmRepeat]:
-        """Every repeat of the arms, by default all. Whatever cannot work is reported in one pass."""
+    def plan(self, arms: Iterable[str]) -> list[ArmRepeat]:
+        """Every repeat of the arms. Whatever cannot work is reported in one pass."""
         planned, problems = [], []
-        for arm in arms or self.suite.arms:
+        for arm in arms:
             try:
                 problems += self._lacking_covariates(arm)
                 planned += [self._arm_repeat(arm, repeat) for repeat in range(self.suite.repeats)]
@@ -94,7 +96,7 @@ class Planner:
 
     def _arm_repeat(self, name: str, repeat: int) -> ArmRepeat:
         suite, arm = self.suite, self.suite.arms[name]
-        rows = self._split(name, repeat, arm.train_fraction)
+        rows = self.study.split(name, repeat)
         tested_on = digest(self.study.dataset.fingerprint, rows.test.tolist())
         tuned = self._tuned(name, repeat, tested_on)
         parts = self._parts(rows, repeat, arm.shuffle_labels)
@@ -112,14 +114,6 @@ class Planner:
             label, self.study.store.work, suite.plugins, self.software, parts, suite.downsample, networks, [fusion]
         )
         return ArmRepeat(name, repeat, rows, tested_on, job, ingredients)
-
-    def _split(self, name: str, repeat: int, fraction: float) -> Split:
-        for share, key in ((1, ("split",)), (fraction, ("arms", name, "train_fraction"))):
-            try:
-                rows = split(self.labels, self.suite.split, self.suite.seed, repeat, share)
-            except ValueError as error:
-                raise InputError(f"{self.suite.where(*key)}: {error}; change it, or add subjects") from error
-        return rows
 
     def _tuned(self, name: str, repeat: int, tested_on: str) -> Tuned:
         per_repeat = self.suite.arms[name].per_repeat

@@ -14,8 +14,8 @@ from adpatch._util.console import say
 from adpatch.analysis.results import Results
 from adpatch.errors import IncompleteError, InputError, did_you_mean
 from adpatch.execution import ledger
-from adpatch.execution.collect import collect, splits_table
-from adpatch.execution.engine import Engine, Placement
+from adpatch.execution.collect import collect
+from adpatch.execution.engine import Placement
 from adpatch.execution.planning import merged_jobs
 from adpatch.execution.study import Study, open_study
 from adpatch.report.write import check_destination, write_report
@@ -46,57 +46,49 @@ def run(
     Raises `InputError` for bad input, and `IncompleteError`, after writing the report, if a fit failed.
     """
     overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
-    with open_study(suite, data, out, work, overrides, reporting=True) as study:
-        outcome = run_study(study, Placement(device, jobs, on), only, force)
+    with open_study(suite, data, out, work, overrides, Placement(device, jobs, on), reporting=True) as study:
+        outcome = run_study(study, only, force)
     assert outcome is not None
     if not outcome.complete:
         raise IncompleteError(what_is_missing(outcome.results))
     return outcome.tables
 
 
-def run_study(study: Study, placement: Placement, only: Sequence[str] = (), force: bool = False) -> Outcome | None:
+def run_study(study: Study, only: Sequence[str] = (), force: bool = False) -> Outcome | None:
     """None for a shard, which leaves the report to `report_study`."""
-    arms = _selected(study, only)
+    arms, shard = _selected(study, only), study.placement.shard
     check = partial(
         check_destination, study.out, study.dataset, force=force, suite=study.suite, second=study.test_dataset
     )
-    if not placement.shard:
+    if not shard:
         check()
     _warn_unless_mounted(study)
-    with Engine(study, placement) as engine:
-        planned = engine.planner.plan()
-        engine.announce()
-        engine.sizes.count(planned)
-        engine.sizes.architectures(planned)
-        jobs = engine.share(merged_jobs(each for each in planned if each.arm in arms))
-        pending = engine.pending(jobs)
-        if only and not placement.shard:
-            check(complete=engine.pending(merged_jobs(planned)) <= pending)
-        engine.choose_workers(jobs, pending)
-        for explanation in ledger.why_outdated(study, planned, pending):
-            say(explanation)
-        study.write_cohorts()
-        study.write_private("splits.csv", splits_table(study))
-        where = {"device": engine.device, "backend": engine.arithmetic.backend, "workers": engine.workers}
-        ledger.record(study, planned, merged_jobs(planned), "run", **where)
-        failures = engine.execute(jobs, pending)
-    if placement.shard:
-        if left := engine.pending(jobs):
+    jobs = merged_jobs(each for each in study.planned if each.arm in arms)
+    study.sizes.architectures(study.planned)
+    if only and not shard:
+        check(complete=study.pending(study.jobs) <= study.pending(jobs))
+    _explain_outdated(study)
+    study.write_cohorts()
+    study.write_private("splits.csv", study.splits_table())
+    trained, failures = study.train(jobs, "run")
+    study.close()
+    if shard:
+        if left := study.pending(study.share(jobs)):
             raise IncompleteError(f"{len(left)} fits of this shard are not done; mend the cause and run it again.")
         say("This shard is done. When all are, `adpatch-bench report` with the same suite and data writes the report.")
         return None
-    return _report(study, collect(study, planned, engine.sizes, engine.environment(), pending, failures), arms, force)
+    return _report(study, collect(study, trained, failures), arms, force)
 
 
-def report_study(study: Study, device: str = "auto", force: bool = False) -> Outcome:
+def report_study(study: Study, force: bool = False) -> Outcome:
     """The report from whatever has finished."""
-    with Engine(study, Placement(device), training=False) as engine:
-        planned = engine.planner.plan()
-        engine.sizes.count(planned)
-        for explanation in ledger.why_outdated(study, planned, engine.pending(merged_jobs(planned))):
-            say(explanation)
-        results = collect(study, planned, engine.sizes, engine.environment())
-    return _report(study, results, list(study.suite.arms), force)
+    _explain_outdated(study)
+    return _report(study, collect(study), list(study.suite.arms), force)
+
+
+def _explain_outdated(study: Study) -> None:
+    for explanation in ledger.why_outdated(study, study.planned, study.pending(study.jobs)):
+        say(explanation)
 
 
 def what_is_missing(results: Results) -> str:

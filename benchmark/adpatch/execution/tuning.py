@@ -15,8 +15,7 @@ from adpatch._util.store import replacing
 from adpatch._util.tables import write_csv
 from adpatch.contracts import Epoch
 from adpatch.errors import IncompleteError, InputError, did_you_mean
-from adpatch.execution import costs, ledger
-from adpatch.execution.engine import Engine, Placement
+from adpatch.execution.estimates import rough_seconds
 from adpatch.execution.job import Job
 from adpatch.execution.planning import ArmRepeat
 from adpatch.execution.study import Study
@@ -34,37 +33,30 @@ class Candidate:
     folds: list[Job]
 
 
-def tune_study(study: Study, placement: Placement, dry_run: bool = False) -> pd.DataFrame | None:
+def tune_study(study: Study, dry_run: bool = False) -> pd.DataFrame | None:
     """Each repeat's winners, or None if this is a dry run or a shard."""
     suite, name = study.suite, study.suite.tune.arm
     if name not in suite.arms:
         raise InputError(f"{suite.where('tune', 'arm')}: no arm '{name}' runs; {did_you_mean(name, suite.arms)}")
     if suite.arms[name].per_repeat:
         raise InputError(f"{suite.where('arms', name, 'per_repeat')}: is tuned already; tune the suite it came from")
-    with Engine(study, placement) as engine:
-        planned = engine.planner.plan([name])
-        candidates = [candidate for each in planned for candidate in _candidates(engine, each)]
-        everything = list({job.networks[0].key: job for candidate in candidates for job in candidate.folds}.values())
-        engine.announce()
-        engine.sizes.count(planned)
-        for job in everything:
-            engine.sizes.count_job(job, name)
-        if not engine.sizes.parameters[everything[0].networks[0].key]:
-            raise InputError(f"{suite.where('arms', name, 'network')}: only a Keras network has these settings to tune")
-        cost, plain = (_seconds(engine, jobs) for jobs in (everything, [each.job for each in planned]))
-        say(f"Cost: {engine.networks_among(everything):,} fits, {cost / plain:.0f} times the most that '{name}' takes.")
-        if dry_run:
-            return None
-        jobs = engine.share(everything)
-        pending = engine.pending(jobs)
-        engine.choose_workers(jobs, pending)
-        ledger.record(study, planned, everything, "tune")
-        failures = engine.execute(jobs, pending)
+    planned = study.plan([name])
+    candidates = [candidate for each in planned for candidate in _candidates(study, each)]
+    jobs = list({job.networks[0].key: job for candidate in candidates for job in candidate.folds}.values())
+    for job in jobs:
+        study.sizes.count_job(job, name)
+    if not study.sizes.parameters[jobs[0].networks[0].key]:
+        raise InputError(f"{suite.where('arms', name, 'network')}: only a neural network has these settings to tune")
+    times = _seconds(study, jobs) / _seconds(study, [each.job for each in planned])
+    say(f"Cost: {len(study.networks_among(jobs)):,} fits, {times:.0f} times the most that '{name}' takes.")
+    if dry_run:
+        return None
+    _, failures = study.train(jobs, "tune")
     # A value that diverges has merely lost.
     diverged = {key for failure in failures if failure.diverged for key in failure.keys}
-    if left := engine.pending(jobs) - diverged:
+    if left := study.pending(study.share(jobs)) - diverged:
         raise IncompleteError(f"{len(left)} fits are not done; mend the cause and run the same command again.")
-    if placement.shard:
+    if study.placement.shard:
         say("This shard is done. When all are, `tune` without --shard writes the suite.")
         return None
     scores = pd.DataFrame(
@@ -87,17 +79,17 @@ def _settings(arm: Arm) -> dict[str, Any]:
     return arm.training.model_dump(include={"learning_rate", "batch_size", "epochs"}) | dropout
 
 
-def _candidates(engine: Engine, each: ArmRepeat) -> Iterator[Candidate]:
-    suite, planner = engine.study.suite, engine.planner
+def _candidates(study: Study, each: ArmRepeat) -> Iterator[Candidate]:
+    suite, planner = study.suite, study.planner
     arm, grid = suite.arms[each.arm], suite.tune
-    epochs = sorted({min(count, suite.max_epochs or count) for count in (*grid.epochs, arm.training.epochs)})
+    epochs = sorted({suite.epoch_cap(count) for count in (*grid.epochs, arm.training.epochs)})
     labels = np.array(each.job.parts["train"].labels)
     if np.bincount(labels).min() < grid.folds:
         raise InputError(f"{suite.where('tune', 'folds')}: a class has fewer training subjects than that; use fewer")
     state = int(seeded(suite.seed, each.repeat, "folds").integers(2**31))
     parts = [
         {
-            name: planner.part(engine.study.dataset, each.split.train[rows], labels[rows])
+            name: planner.part(study.dataset, each.split.train[rows], labels[rows])
             for name, rows in zip(("train", "validation"), fold, strict=True)
         }
         for fold in StratifiedKFold(grid.folds, shuffle=True, random_state=state).split(labels, labels)
@@ -127,8 +119,8 @@ def _candidates(engine: Engine, each: ArmRepeat) -> Iterator[Candidate]:
             yield Candidate(each.repeat, setting, value, arm.training.epochs, jobs)
 
 
-def _seconds(engine: Engine, jobs: Sequence[Job]) -> float:
-    return sum(costs.seconds(fit, job, engine.sizes) for job in jobs for fit in job.networks)
+def _seconds(study: Study, jobs: Sequence[Job]) -> float:
+    return sum(rough_seconds(fit, job, study.sizes) for job in jobs for fit in job.networks)
 
 
 def _accuracy(study: Study, candidate: Candidate) -> float:

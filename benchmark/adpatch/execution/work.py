@@ -13,8 +13,8 @@ from adpatch.contracts import Epoch
 from adpatch.errors import DivergedError, FitError, is_disk_full
 from adpatch.execution.fitting import Arrays, fit_fusion, fit_network
 from adpatch.execution.job import Failure, Fit, Job, Recipe
+from adpatch.execution.keys import method_source, software
 from adpatch.execution.meter import Meter
-from adpatch.execution.software import method_source, software
 from adpatch.registry import Registry
 from adpatch.training.methods import KerasFusion, KerasNetwork
 

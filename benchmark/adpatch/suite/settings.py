@@ -190,7 +190,11 @@ class Suite(Settings):
     def capped(self, training: Training, override: Training) -> Training:
         """`training` with the keys that `override` sets, and no more than `max_epochs`."""
         settings = training.model_dump() | override.model_dump(exclude_unset=True)
-        return Training(**settings | {"epochs": min(settings["epochs"], self.max_epochs or settings["epochs"])})
+        return Training(**settings | {"epochs": self.epoch_cap(settings["epochs"])})
+
+    def epoch_cap(self, epochs: int) -> int:
+        """So many epochs, or `max_epochs` if that is fewer."""
+        return min(epochs, self.max_epochs or epochs)
 
 
 def locate(places: dict[Key, Place], *key: str | int) -> str:

@@ -12,8 +12,8 @@ from joblib import cpu_count
 
 from adpatch._util.store import Store
 from adpatch.errors import InputError
+from adpatch.execution.keys import chosen_backend, software
 from adpatch.execution.meter import processor
-from adpatch.execution.software import chosen_backend, software
 from adpatch.execution.workers import devices
 from adpatch.execution.workers.local import Probe, open_pool, require_working
 from adpatch.registry import Registry

@@ -1,0 +1,43 @@
+"""The `check` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from adpatch.commands.options import WORK, Data, Out, Settings, SuiteName, WorkFolder
+
+if TYPE_CHECKING:
+    from adpatch.execution.study import Study
+
+
+def check(
+    suite: SuiteName, data: Data = None, out: Out = None, work: WorkFolder = WORK, settings: Settings = None
+) -> None:
+    """Read and check the cohort; train nothing."""
+    from adpatch._util.console import say
+    from adpatch.execution.study import open_study
+    from adpatch.report.render.terminal import format_cohort
+
+    with open_study(suite, data, out, work, settings or (), training=False) as study:
+        study.write_cohorts()
+        _write_box(study, study.folder / "box.png")
+        say(f"Who is in and out, and a picture of the box: cohort.csv, exclusions.csv and box.png in {study.folder}")
+        study.splits_table()  # refuses a cohort that cannot be split
+        print("\n\n".join(format_cohort(each, study.suite) for each in (study.dataset, study.test_dataset) if each))
+
+
+def _write_box(study: "Study", path: Path) -> None:
+    """Keeps the picture in the store, since drawing it takes as long as all the rest of a second `check`."""
+    import numpy as np
+
+    from adpatch._util.hashing import digest
+    from adpatch._util.store import replacing
+
+    key = digest(study.dataset.digests, study.suite.box.model_dump(), study.dataset.cohort.source)
+    if entry := study.store.load("pictures", key):
+        with replacing(path) as temporary:
+            temporary.write_bytes(entry.arrays["png"].tobytes())
+    else:
+        from adpatch.report.figures.brain import draw_box
+
+        draw_box(study.dataset, study.suite.box, path)
+        study.store.save("pictures", key, png=np.fromfile(path, np.uint8))

@@ -1,0 +1,92 @@
+"""The `plan` command."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from adpatch.commands.options import (
+    WORK,
+    Data,
+    Device,
+    DeviceOption,
+    Jobs,
+    Out,
+    Settings,
+    SuiteName,
+    WorkFolder,
+    placement,
+)
+
+if TYPE_CHECKING:
+    from adpatch.execution.study import Study
+
+
+def plan(
+    suite: SuiteName,
+    data: Data = None,
+    out: Out = None,
+    work: WorkFolder = WORK,
+    settings: Settings = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    measure: Annotated[bool, typer.Option("--measure", help="Time short fits, to estimate the whole run.")] = False,
+    device: DeviceOption = Device.auto,
+    jobs: Jobs = None,
+) -> None:
+    """Show the patches, parameters, fits left, memory and disk, and draw the patches."""
+    from adpatch.execution.study import open_study
+
+    with open_study(suite, data, out, work, settings or (), placement(device, jobs), training=measure) as study:
+        facts = _facts(study, measure)
+    print(json.dumps(facts) if as_json else _as_text(facts))
+
+
+def _facts(study: "Study", measure: bool) -> dict[str, Any]:
+    from adpatch._util.console import say
+    from adpatch.execution.estimates import disk_bytes, worker_bytes
+    from adpatch.report.figures.brain import draw_patches
+
+    jobs, sizes = study.jobs, study.sizes
+    pending, networks = study.pending(jobs), study.networks_among(jobs)
+    first = {each.arm: each.patches for each in study.planned if each.repeat == 0}
+    draw_patches(study.dataset, study.suite.box, first, study.folder / "patches.png")
+    say(f"The patches are drawn in {study.folder / 'patches.png'}")
+    facts = {
+        "fits": len(networks),
+        "fits_left": len(networks & pending),
+        "worker_memory_gb": max(worker_bytes(job, sizes) for job in jobs) / 1e9,
+        "disk_gb": (disk_bytes(jobs, sizes) + study.dataset.path.stat().st_size) / 1e9,
+        "arms": {
+            arm: {"patches": [patch.model_dump(mode="json") for patch in first[arm]], **vars(size)}
+            for arm, size in sizes.of_arms(study.planned).items()
+        },
+    }
+    if measure:
+        facts |= {"seconds": study.estimate(jobs, pending), "workers": study.engine.workers}
+    return facts
+
+
+def _as_text(facts: dict[str, Any]) -> str:
+    from tabulate import tabulate
+
+    from adpatch._util.console import duration
+
+    rows = []
+    for name, arm in facts["arms"].items():
+        sizes = dict.fromkeys(" x ".join(map(str, patch["size"])) for patch in arm["patches"])
+        rows.append([name, len(arm["patches"]), ", ".join(sizes), arm["network_parameters"], arm["fusion_parameters"]])
+    headers = ["Arm", "Patches", "Size", "Parameters a network", "Fusion parameters"]
+    lines = [
+        tabulate(rows, headers, intfmt=",", missingval="unknown", disable_numparse=[0]),
+        "",
+        f"Networks: {facts['fits']:,}, of which {facts['fits_left']:,} are left to fit",
+        f"Memory: up to about {facts['worker_memory_gb']:.1f} GB a worker",
+        f"Disk: {facts['disk_gb']:.1f} GB before compression",
+    ]
+    if facts.get("seconds") is not None:
+        lines.append(
+            f"Time: {duration(facts['seconds'])} of training on {facts['workers']} workers, if none stops early"
+        )
+    elif "seconds" in facts:
+        lines.append("Time: unknown, because a trial fit failed; a run will say why")
+    return "\n".join(lines)
