@@ -25,7 +25,7 @@ from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.settings import Box
 from adpatch.volumes import reader
 from adpatch.volumes.build import load_dataset
-from adpatch.volumes.flags import confounds
+from adpatch.volumes.checks import confounds
 from adpatch.volumes.grid import Upright, into_box
 from adpatch.volumes.nifti import Image, read_image
 from adpatch.volumes.template import template_path

@@ -1,7 +1,7 @@
 """A cohort's voxels in the store: one .npy file, and a record that shows whether it is intact."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,10 +22,15 @@ class StoredArray:
     digests: tuple[str, ...]
     mean: np.ndarray
 
-    def read(self, row: int) -> np.ndarray:
-        """One volume, read and not mapped, so that a pass over all of them holds none."""
-        offset = len(_header(0, self.mean.shape)) + row * self.mean.nbytes
-        return np.fromfile(self.path, "<f4", self.mean.size, offset=offset).reshape(self.mean.shape)
+
+def row_reader(path: Path, part: tuple[slice, ...] = ()) -> Callable[[int], np.ndarray]:
+    """A function that gives a copy of one row of a stored array, or of a `part` of that row.
+
+    A row is mapped only while it is read, so memory does not grow with the number of rows read.
+    """
+    whole = np.load(path, mmap_mode="r")
+    shape, offset, size = whole.shape[1:], whole.offset, whole.strides[0]
+    return lambda row: np.array(np.memmap(path, "<f4", "r", offset + size * int(row), shape)[part])
 
 
 def box_values(box: Box) -> list[object]:
@@ -65,7 +70,8 @@ def open_array(store: Store, key: str) -> StoredArray | None:
         with path.open("rb") as file:
             if file.read(len(header)) != header:
                 return None
-        found = tuple(in_threads(lambda row: xxh3_128_hexdigest(array.read(row).data), range(len(array.digests))))
+        read = row_reader(path)
+        found = tuple(in_threads(lambda row: xxh3_128_hexdigest(read(row).data), range(len(array.digests))))
     except (OSError, ValueError):
         return None
     return array if found == array.digests else None

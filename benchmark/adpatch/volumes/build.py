@@ -14,8 +14,8 @@ from adpatch.errors import InputError
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.settings import Box
 from adpatch.volumes.cache import cached_maps
+from adpatch.volumes.checks import confounds, mark_outliers
 from adpatch.volumes.dataset import Dataset
-from adpatch.volumes.flags import confounds, mark_outliers
 from adpatch.volumes.survey import Reading, Refusal
 
 SHOWN, NAMED = 10, 3  # groups of a mixture, and files of each
@@ -114,7 +114,8 @@ def _members(
 ) -> str:
     return "".join(
         f"\n  {len(rows)} {describe(readings[rows[0]])}: "
-        + ", ".join([*subjects["path"][rows[:NAMED]].map(str), *["..."] * (len(rows) > NAMED)])
+        + ", ".join(subjects["path"][rows[:NAMED]].map(str))
+        + (", ..." if len(rows) > NAMED else "")
         for rows in sorted(groups, key=len, reverse=True)[:SHOWN]
     )
 

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from xxhash import xxh3_128, xxh3_128_hexdigest
-
-from adpatch._util.hashing import digest
+from adpatch._util.hashing import code_digest, digest, file_digest
 from adpatch._util.store import Store
 from adpatch.errors import InputError
 from adpatch.suite.settings import Box
@@ -15,7 +13,7 @@ from adpatch.volumes.survey import Refusal, Survey
 from adpatch.volumes.threads import in_threads
 
 KIND = "surveys"
-READING_CODE = ("array", "copies", "evidence", "grid", "nifti", "reader", "survey")
+READING_CODE = ("array", "copies", "grid", "nifti", "plausibility", "reader", "survey")
 MOST_BYTES = 2**30 + 2**26  # of a file that can pass the limit on voxels
 PAIRS = {".hdr": ".img", ".img": ".hdr", ".HDR": ".IMG", ".IMG": ".HDR"}
 
@@ -24,7 +22,7 @@ def cached_maps(
     paths: Sequence[Path], smoothed: Sequence[float | None], box: Box, store: Store
 ) -> tuple[StoredArray, Survey]:
     contents = list(in_threads(_contents, paths))
-    code = [xxh3_128_hexdigest(Path(__file__).with_name(f"{name}.py").read_bytes()) for name in READING_CODE]
+    code = code_digest(*(f"adpatch.volumes.{name}" for name in READING_CODE))
     key = digest(contents, smoothed, box_values(box), code, [version(name) for name in ("nibabel", "numpy", "scipy")])
     with store.claim(key):
         if (entry := store.load(KIND, key)) and (array := open_array(store, key)):
@@ -49,19 +47,13 @@ def _contents(path: Path) -> list[str]:
     files = [path]
     if plain.suffix in PAIRS:
         files.append(path.with_name(plain.stem + PAIRS[plain.suffix] + zipped))
-    return [plain.suffix + zipped, *map(_hash_file, files)]
+    return [plain.suffix + zipped, *map(_digest_or_fault, files)]
 
 
-def _hash_file(path: Path) -> str:
+def _digest_or_fault(path: Path) -> str:
     try:
         if not path.is_file():
             return "absent"
-        if path.stat().st_size > MOST_BYTES:
-            return "too large"
-        state = xxh3_128()
-        with path.open("rb", buffering=0) as file:
-            while chunk := file.read(2**20):
-                state.update(chunk)
-        return state.hexdigest()
+        return "too large" if path.stat().st_size > MOST_BYTES else file_digest(path)
     except OSError as error:
         return f"error {error.errno}"

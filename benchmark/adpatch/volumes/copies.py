@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial import KDTree
 
 BLOCKS = 8  # along each axis
 FLOAT_ERROR = 2e-6
@@ -19,6 +18,8 @@ def sketch(volume: np.ndarray) -> np.ndarray:
 
 def find_copies(read: Callable[[int], np.ndarray], sketches: np.ndarray, precisions: np.ndarray) -> dict[int, int]:
     """Maps each copy's row to the first row with its voxels."""
+    from scipy.spatial import KDTree
+
     tolerances = precisions + FLOAT_ERROR
     tree = KDTree(sketches)
     copies: dict[int, int] = {}

@@ -14,13 +14,13 @@ from scipy import ndimage, sparse
 from adpatch._util.hashing import seeded
 from adpatch.suite.settings import Box
 from adpatch.suite.synthetic_settings import SyntheticSettings
+from adpatch.volumes.grid import SIGMA_PER_FWHM, box_grid
 from adpatch.volumes.template import template_path
 
 VERSION = 1
 
 FIRST_MM = np.array([-98, -134, -72])  # of the template
 EXTENT_MM = np.array([196, 232, 188])
-SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
 MEAN_AGE = 75.5
 SPARED_FRACTION = 0.15
 DIFFUSE_LOSS = 0.04
@@ -141,7 +141,7 @@ class _Field:
 
 
 def _axes_mm(box: Box) -> list[np.ndarray]:
-    return [box.affine[axis, 3] + box.affine[axis, axis] * np.arange(n) for axis, n in enumerate(box.shape)]
+    return [axis.mm for axis in box_grid(box)]
 
 
 def _blob(box: Box, region: Region, side: int) -> np.ndarray:

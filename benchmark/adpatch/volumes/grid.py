@@ -35,7 +35,7 @@ class Axis:
         return (self.index(mm) >= -0.5) & (self.index(mm) <= self.length - 0.5)
 
 
-Grid = tuple[Axis, ...]
+Axes = tuple[Axis, ...]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Upright:
     """An image whose axes run right, forwards and upwards, however it was saved."""
 
     voxels: np.ndarray
-    grid: Grid
+    grid: Axes
     tilt_degrees: float
 
     @classmethod
@@ -59,11 +59,11 @@ class Upright:
         return cls(voxels, grid, float(np.degrees(np.arccos(np.minimum(np.diag(affine)[:3] / steps, 1))).max()))
 
 
-def box_grid(box: Box) -> Grid:
+def box_grid(box: Box) -> Axes:
     return tuple(Axis(n, box.affine[axis, 3], box.affine[axis, axis]) for axis, n in enumerate(box.shape))
 
 
-def on_lattice(grid: Grid, box: Box) -> bool:
+def on_lattice(grid: Axes, box: Box) -> bool:
     """Whether the box's voxels are the image's own, so that none is interpolated."""
     return all(
         abs(source.step / box.voxel_mm - 1) < SLACK and not (source.index(target.mm) % 1).any()
@@ -71,7 +71,7 @@ def on_lattice(grid: Grid, box: Box) -> bool:
     )
 
 
-def into_box(voxels: np.ndarray, grid: Grid, box: Box, fwhm_mm: float) -> np.ndarray:
+def into_box(voxels: np.ndarray, grid: Axes, box: Box, fwhm_mm: float) -> np.ndarray:
     """Beyond the image lie zeros. Sparse products give the same bits whatever the image's orientation and extent."""
     for source, target in zip(reversed(grid), reversed(box_grid(box)), strict=True):
         # Each pass maps the last axis and makes it the first.

@@ -37,6 +37,8 @@ class ImageError(InputError):
 
 @dataclass(frozen=True)
 class Image:
+    """One 3D image, as `read_image` returns it."""
+
     voxels: np.ndarray  # float32 and 3D, in the file's own order, with NaN where the file has it
     affine: np.ndarray  # voxel indices to millimetres, RAS
     precision: float = 0.0  # the gap between neighbouring values of an image stored as integers
@@ -44,7 +46,30 @@ class Image:
 
 
 def read_image(path: str | Path) -> Image:
-    """Reads a NIfTI or MGH file to its end, so that a compressed one's checksum is verified."""
+    """Reads one 3D image, and refuses a file that is damaged or whose left and right are uncertain.
+
+    The file is read to its end, so that the checksum of a compressed file is verified. The voxels are scaled by the
+    header's slope and intercept. They are not reoriented, resampled or smoothed.
+
+    Args:
+        path: A NIfTI-1 or NIfTI-2 file (`.nii`, `.nii.gz`, or `.hdr` with `.img`), or an MGH file (`.mgz`).
+            Its shape is (x, y, z) or (x, y, z, 1).
+
+    Returns:
+        An image with `voxels`, a float32 array (x, y, z) in the file's own order that keeps any NaN, and `affine`,
+        a (4, 4) array from voxel indices to millimetres (x to the right, y forwards, z upwards).
+
+    Raises:
+        InputError: The file is missing, damaged, not one 3D volume, larger than 512 x 512 x 512 voxels, or has no
+            certain orientation. The message names the file and the cause.
+
+    Example:
+        ```python
+        atlas = adpatch.read_image("atlas.nii.gz")
+        voxel = np.argwhere(atlas.voxels == 17).mean(axis=0)
+        centre_mm = (atlas.affine @ [*voxel, 1])[:3]
+        ```
+    """
     path = Path(path)
     if not path.is_file():
         raise ImageError(path, "there is no such file; correct its path, or fetch it if it is a link")

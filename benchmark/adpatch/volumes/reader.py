@@ -11,11 +11,11 @@ import numpy as np
 from adpatch._util.console import progress
 from adpatch._util.store import Store
 from adpatch.suite.settings import Box
-from adpatch.volumes.array import StoredArray, write_array
+from adpatch.volumes.array import StoredArray, row_reader, write_array
 from adpatch.volumes.copies import find_copies, sketch
-from adpatch.volumes.evidence import NotAMapError, check_map
 from adpatch.volumes.grid import Upright, into_box, on_lattice
 from adpatch.volumes.nifti import ImageError, read_image
+from adpatch.volumes.plausibility import NotAMapError, check_map
 from adpatch.volumes.survey import Reading, Refusal, Survey
 from adpatch.volumes.threads import in_threads
 
@@ -70,17 +70,17 @@ def _compare(array: StoredArray, readings: dict[int, Reading]) -> None:
     """Fills in how each image relates to the others."""
     if not readings:
         return
-    mean = array.mean - array.mean.mean()
+    read, mean = row_reader(array.path), array.mean - array.mean.mean()
     mean_norm = np.sqrt((mean**2).sum())
 
     def summarise(row: int) -> tuple[float, np.ndarray]:
-        volume = array.read(row)
+        volume = read(row)
         centred = volume - volume.mean()
         scale = mean_norm * np.sqrt((centred**2).sum())
         return float((centred * mean).sum() / scale) if scale else 0.0, sketch(volume)
 
     correlations, sketches = zip(*in_threads(summarise, range(len(readings))), strict=True)
-    copies = find_copies(array.read, np.array(sketches), np.array([image.precision for image in readings.values()]))
+    copies = find_copies(read, np.array(sketches), np.array([image.precision for image in readings.values()]))
     places = list(readings)
     for row, reading in enumerate(readings.values()):
         reading.correlation = round(correlations[row], 5)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from adpatch._util.console import progress
-from adpatch._util.hashing import digest
+from adpatch._util.hashing import code_digest, digest
 from adpatch._util.store import Store
 from adpatch.cohort.people import Cohort
 from adpatch.suite.settings import Box
@@ -34,7 +33,7 @@ def synthetic_dataset(settings: SyntheticSettings, box: Box, store: Store) -> Da
     parameters = settings.positive, settings.negative, float(settings.effect), settings.seed
     fingerprint = digest("synthetic", generator.VERSION, parameters, box_values(box))
     libraries = [version(name) for name in ("nilearn", "numpy", "scipy")]
-    key = digest(fingerprint, Path(generator.__file__).read_text(encoding="utf-8"), libraries)
+    key = digest(fingerprint, code_digest(generator.__name__, "adpatch.volumes.grid"), libraries)
     with store.claim(key):
         array = open_array(store, key) or write_array(store, key, box.shape, _maps(people, box))
     cohort = Cohort(_subjects(people), source="synthetic", pipeline="synthetic", notes=(NOTE,), credit=CREDIT)

@@ -11,8 +11,8 @@ import numpy as np
 
 from adpatch._util.store import replacing
 from adpatch.commands.prepare import dicom
+from adpatch.commands.prepare.destination import Destination
 from adpatch.commands.prepare.engines import Engine
-from adpatch.commands.prepare.ledger import Ledger
 from adpatch.commands.prepare.picture import draw_quality
 from adpatch.commands.prepare.scan import NotT1Error, Scan, ScanError
 from adpatch.volumes.nifti import ImageError, read_image
@@ -32,29 +32,29 @@ def map_path(scan: Scan, engine: Engine) -> Path:
     return scan.folder / engine.map_name(scan.stem)
 
 
-def prepare_scan(scan: Scan, engine: Engine, ledger: Ledger) -> Outcome:
+def prepare_scan(scan: Scan, engine: Engine, destination: Destination) -> Outcome:
     try:
-        return _prepare(scan, engine, ledger)
+        return _prepare(scan, engine, destination)
     except (ScanError, ImageError, OSError) as error:
         skipped = isinstance(error, NotT1Error) and not scan.asked_for
         cause = error.cause if isinstance(error, ImageError) else str(error)
         return Outcome(scan.origin, "skipped" if skipped else "failed", remark=cause)
 
 
-def _prepare(scan: Scan, engine: Engine, ledger: Ledger) -> Outcome:
+def _prepare(scan: Scan, engine: Engine, destination: Destination) -> Outcome:
     target = map_path(scan, engine)
     if not all(file.is_file() for file in scan.files):
         raise ScanError("there is no such file; correct its path, or fetch it if it is a link")
-    source, record = scan.contents(), ledger.record(target)
-    if record and record.source == source and ledger.intact(record):
+    source, record = scan.contents(), destination.record(target)
+    if record and record.source == source and destination.intact(record):
         return Outcome(scan.origin, "kept", str(target), record.remark)
-    if (ledger.destination / target).exists():
+    if (destination.root / target).exists():
         if record is None or (record.source != source and record.origin != scan.origin):
             maker = f"was made from {record.origin}" if record else "was not made by `prepare`"
             raise ScanError(f"its map would replace {target}, which {maker}; remove that, or give another destination")
-        ledger.remove(record)  # stale, even if no new map comes of this
+        destination.remove(record)  # stale, even if no new map comes of this
 
-    picture, log = (ledger.destination / QUALITY / scan.folder / f"{scan.stem}.{kind}" for kind in ("png", "log"))
+    picture, log = (destination.root / QUALITY / scan.folder / f"{scan.stem}.{kind}" for kind in ("png", "log"))
     picture.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="adpatch-") as name:
         scratch = Path(name)
@@ -68,7 +68,7 @@ def _prepare(scan: Scan, engine: Engine, ledger: Ledger) -> Outcome:
         except ImageError as error:
             raise ScanError(f"{engine.name} wrote an image that cannot be used: {error.cause}") from error
         files = {target: made.grey} | {scan.folder / name: file for name, file in made.beside.items()}
-        ledger.publish(target, files, engine.name, scan.origin, source, remark)
+        destination.publish(target, files, engine.name, scan.origin, source, remark)
     if not log.stat().st_size:
         log.unlink()
     return Outcome(scan.origin, "made", str(target), remark)

@@ -13,13 +13,13 @@ from joblib import cpu_count
 from adpatch._util.console import progress, say
 from adpatch._util.store import locked
 from adpatch._util.tables import abridge, write_csv
+from adpatch.commands.prepare.copied_tables import copy_table, table_target
+from adpatch.commands.prepare.destination import Destination
 from adpatch.commands.prepare.dicom import find_dcm2niix
 from adpatch.commands.prepare.engines import Engine
 from adpatch.commands.prepare.job import QUALITY, Outcome, map_path, prepare_scan
-from adpatch.commands.prepare.ledger import Ledger
 from adpatch.commands.prepare.scan import Scan
 from adpatch.commands.prepare.sources import Sources, find_sources
-from adpatch.commands.prepare.tables import copy_table, table_target
 from adpatch.errors import InputError, is_disk_full
 
 SUMMARY = QUALITY / "scans.csv"
@@ -33,41 +33,41 @@ def prepare_all(source: Path, destination: Path, engine: Engine, jobs: int | Non
     real = source.resolve()
     if source.is_dir() and (destination.is_relative_to(real) or real.is_relative_to(destination)):
         raise InputError(f"{destination}: overlaps the source, which is never written to; give a folder beside it")
-    ledger = Ledger(destination)
+    maps = Destination(destination)
     try:
-        ledger.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with locked(ledger.folder / "lock", wait=False) as taken:
+        maps.records.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked(maps.records / "lock", wait=False) as taken:
             if not taken:
                 raise InputError(f"{destination}: another `prepare` is writing to it; wait for that to end")
-            return _prepare_all(source, engine, ledger, jobs)
+            return _prepare_all(source, engine, maps, jobs)
     except OSError as error:
         if is_disk_full(error):
             raise
         raise InputError(f"{error.filename or destination}: {error.strerror}; mend that and run again") from error
 
 
-def _prepare_all(source: Path, engine: Engine, ledger: Ledger, jobs: int | None) -> list[Outcome]:
-    if others := ledger.engines() - {engine.name}:
+def _prepare_all(source: Path, engine: Engine, destination: Destination, jobs: int | None) -> list[Outcome]:
+    if others := destination.engines() - {engine.name}:
         raise InputError(
-            f"{ledger.destination}: holds maps from {others.pop()}, which must not be mixed with those of "
+            f"{destination.root}: holds maps from {others.pop()}, which must not be mixed with those of "
             f"{engine.name}; give another destination"
         )
-    scratch = ledger.folder / "unpacked"
+    scratch = destination.records / "unpacked"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(mode=0o700)
     try:
         found = find_sources(source, scratch)
-        _check(source, found, engine, ledger.destination)
-        outcomes = _prepare_scans(list(found.scans.values()), engine, ledger, jobs)
+        _check(source, found, engine, destination.root)
+        outcomes = _prepare_scans(list(found.scans.values()), engine, destination, jobs)
         refused = {outcome.scan for outcome in outcomes if not outcome.map}
         for table in found.tables:
-            if reason := copy_table(table, engine, ledger, refused, scratch):
+            if reason := copy_table(table, engine, destination, refused, scratch):
                 found.failed[str(table.place.origin)] = reason
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     outcomes += [Outcome(origin, "failed", remark=reason) for origin, reason in found.failed.items()]
     outcomes += [Outcome(origin, "skipped", remark=reason) for origin, reason in found.skipped.items()]
-    write_csv(pd.DataFrame(sorted(outcomes)), ledger.destination / SUMMARY)
+    write_csv(pd.DataFrame(sorted(outcomes)), destination.root / SUMMARY)
     return sorted(outcomes)
 
 
@@ -96,7 +96,7 @@ def _check(source: Path, found: Sources, engine: Engine, destination: Path) -> N
         find_dcm2niix()
 
 
-def _prepare_scans(scans: list[Scan], engine: Engine, ledger: Ledger, jobs: int | None) -> list[Outcome]:
+def _prepare_scans(scans: list[Scan], engine: Engine, destination: Destination, jobs: int | None) -> list[Outcome]:
     room = int(psutil.virtual_memory().available / 1e9 / engine.memory_gb)
     jobs = min(jobs or max(1, min(cpu_count(), room)), len(scans))
     say(f"Preparing {len(scans)} {'scan' if len(scans) == 1 else 'scans'} with {engine.name}, {jobs} at a time")
@@ -104,7 +104,7 @@ def _prepare_scans(scans: list[Scan], engine: Engine, ledger: Ledger, jobs: int 
     pool = ThreadPoolExecutor(jobs)
     try:
         with progress("Preparing", len(scans)) as advance:
-            for future in as_completed([pool.submit(prepare_scan, scan, engine, ledger) for scan in scans]):
+            for future in as_completed([pool.submit(prepare_scan, scan, engine, destination) for scan in scans]):
                 outcomes.append(future.result())
                 advance()
     finally:

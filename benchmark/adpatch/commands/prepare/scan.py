@@ -24,13 +24,8 @@ class Scan:
     asked_for: bool = False  # by a table or on the command line, and not merely found
 
     def contents(self) -> str:
-        return hash_files(*self.files)
-
-
-def hash_files(*paths: Path) -> str:
-    state = xxh3_128()
-    for path in paths:
-        with path.open("rb") as file:
-            while chunk := file.read(2**20):
-                state.update(chunk)
-    return state.hexdigest()
+        """One hash over all its files, as the records in existing destinations hold it."""
+        state = xxh3_128()
+        for file in self.files:
+            state.update(file.read_bytes())
+        return state.hexdigest()

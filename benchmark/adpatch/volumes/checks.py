@@ -1,15 +1,54 @@
-"""What a reader of the results should know about a cohort. Flags hold counts, and name nobody and no site."""
+"""Checks of a cohort as a whole, and of a second cohort against it. Warnings name nobody and no site."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from adpatch._util.hashing import seeded
+from adpatch.cohort.names import person_key
+from adpatch.volumes.array import row_reader
+from adpatch.volumes.copies import find_copies, sketch
+from adpatch.volumes.dataset import Dataset
+from adpatch.volumes.threads import in_threads
 
 WORST_IQR = 3.5  # where CAT12's grade falls below "satisfactory"
 PERMUTATIONS = 1999
 LEVEL = 0.05
+
+
+def shared_people(first: Dataset, second: Dataset) -> pd.Series:
+    """Those of the second cohort whose ID or image is in the first."""
+    rows = [(read, row) for d in (first, second) for read in [row_reader(d.path)] for row in range(len(d.digests))]
+
+    def read(index: int) -> np.ndarray:
+        read_row, row = rows[index]
+        return read_row(row)
+
+    sketches = np.array(list(in_threads(lambda index: sketch(read(index)), range(len(rows)))))
+    precisions = np.concatenate([d.precisions or np.zeros(len(d.digests)) for d in (first, second)])
+    people = second.cohort.subjects["subject"]
+    shared = (people.index + len(first.digests)).isin(list(find_copies(read, sketches, precisions)))
+    if second.cohort.source != "synthetic":  # whose IDs only count
+        shared |= people.map(person_key).isin(first.cohort.subjects["subject"].map(person_key))
+    return people[shared]
+
+
+def differences(first: Dataset, second: Dataset) -> Iterator[str]:
+    """Warnings that may be published."""
+    for what, values in (
+        ("pipeline", [d.cohort.pipeline for d in (first, second)]),
+        (
+            "smoothing",
+            ["unknown" if d.smoothing_fwhm_mm is None else f"{d.smoothing_fwhm_mm:g} mm" for d in (first, second)],
+        ),
+        ("grid", [d.grid or "the box" for d in (first, second)]),
+    ):
+        if values[0] != values[1]:
+            yield (
+                f"The second cohort's {what} ({values[1]}) is not the training cohort's ({values[0]}), "
+                "so its scores also reflect that difference."
+            )
 
 
 def mark_outliers(subjects: pd.DataFrame) -> tuple[pd.Series, list[str]]:

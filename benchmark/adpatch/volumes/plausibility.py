@@ -1,4 +1,4 @@
-"""Is this a grey-matter map in MNI space? It is refused on evidence that it is not, never for an unusual look."""
+"""Checks that an image is a grey-matter map in MNI space. A map that only looks unusual is not refused."""
 
 import math
 from functools import cache
@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from adpatch.suite.settings import Box
-from adpatch.volumes.grid import Axis, Grid, Upright, box_grid
+from adpatch.volumes.grid import Axes, Axis, Upright, box_grid
 from adpatch.volumes.nifti import read_image
 from adpatch.volumes.template import template_path
 
@@ -52,7 +52,7 @@ def _check_grid(image: Upright, box: Box) -> None:
         )
 
 
-def _is_odd_brain(voxels: np.ndarray, grid: Grid) -> bool:
+def _is_odd_brain(voxels: np.ndarray, grid: Axes) -> bool:
     """Only something of a brain's size, on a background, can be compared with the template."""
     mass = np.maximum(voxels, 0)
     centre, spread = np.array([_moments(mass, grid, axis) for axis in range(3)]).T
@@ -70,14 +70,14 @@ def _is_odd_brain(voxels: np.ndarray, grid: Grid) -> bool:
     return odd
 
 
-def _is_template_grid(grid: Grid) -> bool:
+def _is_template_grid(grid: Axes) -> bool:
     """Templates have cubic voxels at round coordinates, and a field of view close around the brain."""
     return grid[0].length * grid[0].step < 230 and all(
         abs(axis.step - grid[0].step) < 1e-3 and abs(4 * axis.first - round(4 * axis.first)) < 0.01 for axis in grid
     )
 
 
-def _moments(mass: np.ndarray, grid: Grid, axis: int) -> tuple[float, float]:
+def _moments(mass: np.ndarray, grid: Axes, axis: int) -> tuple[float, float]:
     profile, mm = mass.sum(axis=tuple({0, 1, 2} - {axis})), grid[axis].mm
     centre = np.average(mm, weights=profile)
     return centre, np.sqrt(np.average((mm - centre) ** 2, weights=profile))
@@ -101,7 +101,7 @@ def _has_holes(voxels: np.ndarray, missing: np.ndarray) -> bool:
     return bool(np.count_nonzero(holes[regions]) > 0.01 * signal.size)
 
 
-def _lacks_part_of_brain(voxels: np.ndarray, missing: np.ndarray, grid: Grid) -> bool:
+def _lacks_part_of_brain(voxels: np.ndarray, missing: np.ndarray, grid: Axes) -> bool:
     """Finds NaN that joins the background, such as lost slices, in a map that otherwise matches the template."""
     mm, grey, _ = _template()
     lost = _sample(missing, grid, mm)
@@ -110,7 +110,7 @@ def _lacks_part_of_brain(voxels: np.ndarray, missing: np.ndarray, grid: Grid) ->
     return _correlation(_sample(voxels, grid, mm)[~lost], grey[~lost]) > RESEMBLANCE
 
 
-def _sample(voxels: np.ndarray, grid: Grid, mm: np.ndarray) -> np.ndarray:
+def _sample(voxels: np.ndarray, grid: Axes, mm: np.ndarray) -> np.ndarray:
     def nearest(axis: Axis, points: np.ndarray) -> np.ndarray:
         return np.rint((points - axis.first) / axis.step).clip(0, axis.length - 1).astype(int)
 
