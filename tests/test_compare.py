@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from adpatch.commands.gate.command import compare
-from adpatch.commands.gate.metrics import Metric
+from adpatch.commands.gate.rules import Metric
 from adpatch.errors import InputError
 
 ENVIRONMENT = {"device": "cpu", "backend": "tensorflow", "hardware": "a laptop", "workers": 2}

@@ -15,8 +15,8 @@ from typing import Any
 import yaml
 from tabulate import tabulate
 
-from adpatch.commands.gate.gate import Verdict, compare_reports
-from adpatch.commands.gate.metrics import Metric
+from adpatch.commands.gate.checks import Verdict, compare_reports
+from adpatch.commands.gate.rules import Metric
 from adpatch.errors import ExitCode
 
 SUITE = Path(__file__).parents[2] / "suites/regression-cpu.yaml"

@@ -18,7 +18,7 @@ def stats(
     as_json: Annotated[bool, typer.Option("--json", help="Print every statistic as JSON.")] = False,
 ) -> None:
     """Test between the arms of a table of scores: the corrected t-test, and the paper's ANOVA."""
-    from adpatch.analysis.statistics.summary import as_text, summarise
+    from adpatch.analysis.statistics.score_tests import as_text, summarise
 
     summary = summarise(scores, train, test)
     print(json.dumps(summary, indent=2, allow_nan=False) if as_json else as_text(summary))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from adpatch.commands.gate.metrics import RULES, Metric
+from adpatch.commands.gate.rules import RULES, Metric
 from adpatch.errors import InputError
 
 
@@ -20,7 +20,7 @@ def compare(
     memory_tolerance: Annotated[float, typer.Option(help="In percent.")] = RULES[Metric.MEMORY].tolerance,
 ) -> None:
     """Gate accuracy, speed and memory on a baseline. Exit codes: 1 regressed, 3 incomplete, 4 not comparable."""
-    from adpatch.commands.gate.gate import compare_reports
+    from adpatch.commands.gate.checks import compare_reports
     from adpatch.commands.gate.markdown import to_markdown
 
     tolerances = {Metric.ACCURACY: accuracy_tolerance, Metric.SPEED: speed_tolerance, Metric.MEMORY: memory_tolerance}

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from tabulate import tabulate
 
-from adpatch.commands.gate.gate import Check, Comparison, Verdict
-from adpatch.commands.gate.metrics import Metric, Rule
+from adpatch.commands.gate.checks import Check, Comparison, Verdict
+from adpatch.commands.gate.rules import Metric, Rule
 from adpatch.errors import ExitCode
 from adpatch.report.render.markup import markdown_text
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from adpatch.analysis.statistics import corrected_t
-from adpatch.commands.gate.folder import MANIFEST, Manifest, Report, read_report
-from adpatch.commands.gate.metrics import RULES, Metric, Rule
+from adpatch.commands.gate.measurements import MANIFEST, Manifest, Report, read_report
+from adpatch.commands.gate.rules import RULES, Metric, Rule
 from adpatch.errors import ExitCode
 
 

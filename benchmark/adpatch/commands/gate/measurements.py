@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from adpatch._util.tables import read_table
 from adpatch.analysis.statistics.score_file import arms_and_repeats, read_scores
-from adpatch.commands.gate.metrics import Metric
+from adpatch.commands.gate.rules import Metric
 from adpatch.errors import InputError
 
 MANIFEST = "manifest.json"
