@@ -1,23 +1,35 @@
 """Tests between arms. Differences are fractions, and whatever cannot be computed is None.
 
-- `corrected_tests` gives the verdict on repeated splits of one cohort.
+- `auc_verdict` and `second_cohort_verdict` give the verdict, which is a test on AUC.
+- `forecast` estimates before training what that test could find.
+- `corrected_tests` compares accuracy over repeated splits, and `bootstrap_tests` does so on one fixed test set.
 - `paper_test` gives the paper's ANOVA and Tukey tests, which hold for these subjects only.
-- `bootstrap_tests` gives the verdict on a second cohort, where every repeat has the same test set.
 """
 
 from adpatch.analysis.statistics.anova import Anova, TukeyPair, paper_test
 from adpatch.analysis.statistics.bootstrap import bootstrap_tests
 from adpatch.analysis.statistics.corrected import corrected_t, corrected_tests, holdout_ratios
+from adpatch.analysis.statistics.design import Design, Kind
 from adpatch.analysis.statistics.paired import ALPHA, Difference
+from adpatch.analysis.statistics.power import Forecast, forecast
+from adpatch.analysis.statistics.verdict import CHANCE, AucVerdict, auc_verdict, second_cohort_verdict
 
 __all__ = [
     "ALPHA",
+    "CHANCE",
     "Anova",
+    "AucVerdict",
+    "Design",
     "Difference",
+    "Forecast",
+    "Kind",
     "TukeyPair",
+    "auc_verdict",
     "bootstrap_tests",
     "corrected_t",
     "corrected_tests",
+    "forecast",
     "holdout_ratios",
     "paper_test",
+    "second_cohort_verdict",
 ]

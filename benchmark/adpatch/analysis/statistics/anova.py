@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, stats
 
+from adpatch.analysis.metrics import ACCURACY
 from adpatch.analysis.statistics.paired import ALPHA, ZERO, by_repeat
 
 
@@ -48,7 +49,7 @@ class Anova:
     tukey: list[TukeyPair] = field(default_factory=list)  # in the order of `itertools.combinations`
 
 
-def paper_test(scores: pd.DataFrame, arms: Sequence[str], metric: str = "acc") -> Anova:
+def paper_test(scores: pd.DataFrame, arms: Sequence[str], metric: str = ACCURACY.key) -> Anova:
     """Tests `arms` on the repeats that all of them finished. `scores` has `arm`, `repeat` and `metric`."""
     values = by_repeat(scores, arms, metric).dropna().to_numpy()
     n, k = values.shape

@@ -1,22 +1,24 @@
-"""The verdict on a second cohort. Every repeat scores the same subjects there, so a test across repeats is invalid."""
+"""Accuracy where every repeat scores the same subjects, so that a test across repeats is invalid."""
 
 from collections.abc import Sequence
-from itertools import combinations
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from adpatch.analysis.metrics import is_correct
-from adpatch.analysis.statistics.paired import Difference, holm
+from adpatch.analysis.metrics import ACCURACY, BALANCED_ACCURACY, is_correct
+from adpatch.analysis.statistics.paired import Difference, holm, pairs_of
 
 RESAMPLES = 2000
 
 
 def bootstrap_tests(
-    predictions: pd.DataFrame, arms: Sequence[str], metric: Literal["acc", "bacc"] = "acc", seed: int = 0
+    predictions: pd.DataFrame,
+    arms: Sequence[str],
+    metric: str = ACCURACY.key,
+    seed: int = 0,
+    reference: str | None = None,
 ) -> list[Difference]:
-    """Every pair of `arms`, in the order of `itertools.combinations`, with Holm over them all.
+    """Compares accuracy or balanced accuracy between every pair of `arms`, or each with `reference`, with Holm.
 
     `predictions` is `Results.test_predictions`. A pair's difference is averaged over the repeats that both arms
     finished. Its standard error comes from resampling the subjects within each class, and the repeats with them,
@@ -31,12 +33,12 @@ def bootstrap_tests(
     rng = np.random.default_rng(seed)
     weights, resampled_weights = np.zeros(len(labels)), np.zeros((RESAMPLES, len(labels)))
     for members in classes:
-        share = 1 / len(classes) if metric == "bacc" else len(members) / len(labels)
+        share = 1 / len(classes) if metric == BALANCED_ACCURACY.key else len(members) / len(labels)
         weights[members] = share / len(members)
         resampled_weights[:, members] = share * _resample(len(members), rng)
 
     family = []
-    for first, second in combinations(arms, 2):
+    for first, second in pairs_of(arms, reference):
         gains = correct.get(first, pd.DataFrame()) - correct.get(second, pd.DataFrame())
         gains = gains.dropna(axis="columns").to_numpy()  # subjects by repeats
         if gains.size == 0:

@@ -35,8 +35,8 @@ def summarise(path: Path, n_train: int, n_test: int) -> dict[str, Any]:
             "nb_t": difference.t,
             "nb_p": difference.p,
             "nb_p_holm": difference.p_holm,
-            "nb_ci_low": difference.low,
-            "nb_ci_high": difference.high,
+            "nb_ci_low": difference.uncut_interval[0],
+            "nb_ci_high": difference.uncut_interval[1],
             "nb_df": max(difference.repeats - 1, 0),
         }
         for (i, j), difference, tukey in zip(combinations(range(len(arms)), 2), differences, anova.tukey, strict=True)
@@ -49,7 +49,7 @@ def as_text(summary: dict[str, Any]) -> str:
     for pair in summary["pairs"]:
         first, second = summary["arms"][pair["i"]], summary["arms"][pair["j"]]
         low, high, p = pair["nb_ci_low"], pair["nb_ci_high"], pair["nb_p_holm"]
-        interval = "undefined" if low is None else f"{_points(low)} to {_points(high)}"
+        interval = "undefined" if low is None else f"{_points(max(low, -1))} to {_points(min(high, 1))}"
         verdict = "undefined" if p is None else "not distinguishable"
         if p is not None and p < ALPHA:
             verdict = f"{first if pair['mean_diff'] > 0 else second} is better"

@@ -120,7 +120,13 @@ def _check(arm: str, metric: Metric, rule: Rule, baseline: Report, current: Repo
 
     before, after = old[metric].to_numpy(), new[metric].to_numpy()
     # The splits are the same on both sides, so the plain paired test applies.
-    test = corrected_t("current", "baseline", np.log(after / before) if rule.relative else after - before, ratio=0)
+    test = corrected_t(
+        "current",
+        "baseline",
+        np.log(after / before) if rule.relative else after - before,
+        ratio=0,
+        limit=np.inf if rule.relative else 100,
+    )
     estimates = np.array([test.mean, test.low, test.high], dtype=float)
     change, low, high = 100 * np.expm1(estimates) if rule.relative else estimates
     interval = None if test.p is None else (low, high)

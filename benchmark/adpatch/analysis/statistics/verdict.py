@@ -1,0 +1,177 @@
+"""The verdict: a t-test on AUC that allows for the luck of the repeats and for the luck of the cohort.
+
+docs/statistics.md gives the formulas, and the false positives that were measured for each design.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil
+
+import numpy as np
+import pandas as pd
+
+from adpatch.analysis.statistics.design import CLASSES, Design, Kind, class_counts, design_of, given_design
+from adpatch.analysis.statistics.paired import ZERO, Difference, holm, pairs_of
+from adpatch.suite.settings import SplitSettings
+
+CHANCE = "chance"
+MIN_REPEATS = 3
+METHODS = {
+    Kind.RANDOM: "a t-test on AUC that allows for the luck of the splits and of the cohort",
+    Kind.GIVEN: "a t-test on AUC that allows for the luck of the cohort and for how the given test sets overlap",
+    Kind.SITES: "a t-test on AUC over the held-out sites that allows for the luck of the sites and of their people",
+    Kind.FIXED: "a t-test on AUC for one fixed test set, with the error of a bootstrap over subjects and repeats",
+}
+
+# An arm's DeLong placements in one repeat: for each class, a value per test subject in order of ID.
+Placements = tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True)
+class AucVerdict:
+    """The tests on AUC of one table of arms. Differences are fractions, and what is undefined is None."""
+
+    design: Design
+    pairs: list[Difference]  # with Holm over these pairs
+    chance: list[Difference]  # AUC - 0.5 for each arm, with Holm over the arms; `second` is `CHANCE`
+    reason: str | None = None  # a sentence that says why nothing could be tested; None if something was
+    collapsed: dict[str, int] = field(default_factory=dict)  # per arm, the repeats that gave everybody one probability
+
+    @property
+    def method(self) -> str:
+        """The test, as a phrase for a sentence."""
+        return METHODS[self.design.kind]
+
+    @property
+    def detectable(self) -> float | None:
+        """The difference that the study had an 80% chance to find: the median over the pairs, before Holm."""
+        found = [pair.detectable for pair in self.pairs if pair.detectable is not None]
+        return float(np.median(found)) if found else None
+
+    def people_needed(self, gap: float = 0.02) -> int | None:
+        """About how many people a study of this design would need to find a difference of `gap` in AUC."""
+        if self.detectable is None:
+            return None
+        people = ceil(self.design.people * (self.detectable / gap) ** 2)
+        return round(people, 2 - len(str(people)))  # two significant digits: it is a rough figure
+
+
+def auc_verdict(
+    predictions: pd.DataFrame,
+    splits: pd.DataFrame,
+    labels: pd.Series,
+    settings: SplitSettings,
+    arms: Sequence[str],
+    reference: str | None = None,
+) -> AucVerdict:
+    """Tests the arms of a study, with the test that fits its splits.
+
+    Args:
+        predictions: `arm`, `repeat`, `subject`, `label` and `probability`, for the whole test set.
+        splits: `repeat`, `subject` and `part`.
+        labels: Each subject's class (1 or 0), indexed by subject.
+        settings: The suite's `split`.
+        arms: The arms to compare. An arm may have finished no repeat.
+        reference: Test each other arm against this one, instead of all pairs.
+
+    Returns:
+        A row for every pair and every arm, tested or not. If none could be tested, `reason` says why.
+    """
+    return auc_tests(predictions, design_of(splits, labels, settings), arms, reference)
+
+
+def second_cohort_verdict(
+    predictions: pd.DataFrame, labels: pd.Series, arms: Sequence[str], reference: str | None = None
+) -> AucVerdict:
+    """Like `auc_verdict`, for `predictions` on a second cohort. `labels` are those of the first, training cohort."""
+    tests = predictions[["repeat", "subject", "label"]].drop_duplicates()
+    design = given_design(tests, class_counts(labels), len(labels) + tests["subject"].nunique(), Kind.FIXED)
+    return auc_tests(predictions, design, arms, reference)
+
+
+def auc_tests(
+    predictions: pd.DataFrame, design: Design, arms: Sequence[str], reference: str | None = None
+) -> AucVerdict:
+    """Like `auc_verdict`, for a design that is already known.
+
+    Raises:
+        ValueError: A probability is missing, or two arms were tested on different subjects in one repeat.
+    """
+    arms = list(dict.fromkeys([*arms, reference] if reference else arms))
+    placements, collapsed = _placements_by_arm(predictions, arms)
+    pairs = []
+    for first, second in pairs_of(arms, reference):
+        own, other = placements[first], placements[second]
+        gains = [tuple(map(np.subtract, own[repeat], other[repeat])) for repeat in own if repeat in other]
+        pairs.append(_test(first, second, gains, design, limit=1))
+    chance = []
+    for arm in arms:
+        gains = [(positive - 0.5, negative - 0.5) for positive, negative in placements[arm].values()]
+        chance.append(_test(arm, CHANCE, gains, design, limit=0.5))
+    return AucVerdict(design, holm(pairs), holm(chance), _why_untested(pairs + chance, design), collapsed)
+
+
+def _placements_by_arm(
+    predictions: pd.DataFrame, arms: Sequence[str]
+) -> tuple[dict[str, dict[object, Placements]], dict[str, int]]:
+    """Each arm's placements by repeat, and its count of collapsed repeats. A test set of one class has no AUC."""
+    rows = predictions.sort_values("subject")
+    subjects, labels, probabilities = (rows[column].to_numpy() for column in ("subject", "label", "probability"))
+    if pd.isna(probabilities).any():
+        raise ValueError("a prediction has no probability")
+    placements: dict[str, dict[object, Placements]] = {arm: {} for arm in arms}
+    collapsed = dict.fromkeys(arms, 0)
+    test_sets: dict[object, np.ndarray] = {}
+    for (arm, repeat), places in sorted(rows.groupby(["arm", "repeat"], observed=True).indices.items()):
+        if arm not in placements:
+            continue
+        if not np.array_equal(test_sets.setdefault(repeat, subjects[places]), subjects[places]):
+            raise ValueError(f"the arms were tested on different subjects in repeat {repeat}")
+        positive, negative = (probabilities[places[labels[places] == label]] for label in CLASSES)
+        if len(positive) and len(negative):
+            placements[arm][repeat] = _share_below(positive, negative), 1 - _share_below(negative, positive)
+            collapsed[arm] += int(np.ptp(probabilities[places]) == 0)
+    return placements, collapsed
+
+
+def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each value, the share of `others` that lie below it. A tie counts half."""
+    others = np.sort(others)
+    return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
+
+
+def _test(first: str, second: str, gains: list[Placements], design: Design, limit: float) -> Difference:
+    """Tests a difference in AUC. `gains` holds each repeat's difference in placements."""
+    repeats = len(gains)
+    if repeats < MIN_REPEATS:
+        return Difference(first, second, repeats, None)
+    differences = np.array([positive.mean() for positive, _ in gains])
+    untested = Difference(first, second, repeats, float(differences.mean()))
+    variances, freedoms = [differences.var(ddof=1) / repeats], [repeats - 1.0]
+    for by_repeat, tested, trained in zip(zip(*gains, strict=True), design.tested, design.trained, strict=True):
+        if design.kind is Kind.FIXED:
+            by_repeat = (np.mean(by_repeat, axis=0),)  # the same people every time, so each has one mean placement
+        spreads = [values.var(ddof=1) for values in by_repeat if len(values) > 1]
+        if not spreads or tested <= 1 or not trained:
+            return untested
+        # The luck of who was tested, and as much again for each person trained on. The second is a heuristic.
+        variances.append(np.mean(spreads) * (1 / tested + 1 / trained))
+        freedoms.append(tested - 1)
+    standard_error = float(np.sqrt(sum(variances)))
+    if standard_error < ZERO:
+        return untested
+    df = standard_error**4 / np.sum(np.square(variances) / freedoms)  # Welch and Satterthwaite
+    return untested.tested(standard_error, float(df), limit)
+
+
+def _why_untested(family: list[Difference], design: Design) -> str | None:
+    if any(difference.p is not None for difference in family):
+        return None
+    most = max((difference.repeats for difference in family), default=0)
+    if most < MIN_REPEATS:
+        unit = "held-out sites" if design.kind is Kind.SITES else "repeats"
+        return f"The test on AUC needs {MIN_REPEATS} {unit} or more, and no arm has finished more than {most}."
+    return (
+        "The test on AUC needs scores that vary, and two people or more of each class in a test set. "
+        "It is undefined when every arm ranks everybody rightly, or gives everybody the same probability."
+    )
