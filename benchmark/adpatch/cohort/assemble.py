@@ -68,6 +68,7 @@ def load_cohort(data: str, settings: CohortSettings, cache: Path) -> Cohort:
         pipeline=next(iter(pipelines)) if len(pipelines) == 1 else "unknown",
         notes=tuple(write_notes(choices, sheets, settings)),
         credit=" ".join(credit for study, credit in CREDITS.items() if study in studies),
+        listed=tuple(sorted(choice.subject for choice in choices.values())),
     )
 
 

@@ -1,28 +1,67 @@
 """A cohort: one labelled image a person."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
+from adpatch.cohort.names import person_key
+
 COVARIATES = ("age", "sex", "education", "mmse", "site", "tiv")
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """`subjects` and `exclusions` are private. The other fields name nobody and no path, and may be published.
+    """The people of a study, each with one map.
 
-    `subjects` is sorted by `subject` and indexed from 0. It has `subject` (text), `label` (1 is positive),
-    `diagnosis` and `path` (absolute), and where known the covariates (`sex` is F or M; `site` is text),
-    `field_strength` and `iqr`. `smoothed_fwhm_mm` is how much a map is smoothed already, NaN if by an unknown amount.
+    `subjects`, `exclusions` and `listed` are private. The other fields name nobody and no path, and may be published.
+
+    Attributes:
+        subjects: One row a person, sorted by `subject` and indexed from 0. It has `subject` (text), `label` (1 is
+            positive, 0 is negative, and -1 means that no labels were read), `diagnosis`, `path` (absolute) and
+            `smoothed_fwhm_mm` (how much the map is smoothed already; NaN if by an unknown amount). Where they are
+            known, it also has the covariates (`sex` is F or M; `site` is text), `field_strength`, `iqr` and `split`
+            (text: `train`, `validation`, `test`, or what the table wrote, such as the number of a fold).
+        exclusions: The `item` and the `reason` for each row and each file that is not used.
+        source: `table`, `bids`, `synthetic`, or a study: `adni`, `oasis1`, `oasis2` or `oasis3`.
+        pipeline: What made the maps: `cat12`, `spm`, `clinica`, `fsl-vbm`, `fmriprep`, `t1prep`, `ants`, `synthetic`
+            or `unknown`.
+        notes: How people and scans were chosen, and what could not be checked.
+        credit: The acknowledgement that the study asks for.
+        listed: The ID of everyone in the user's tables, kept or not.
     """
 
     subjects: pd.DataFrame
     exclusions: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["item", "reason"]))
-    source: str = "table"  # or synthetic, adni, oasis1, oasis2, bids
-    pipeline: str = "unknown"  # what made the maps: cat12, spm, clinica, fsl-vbm, fmriprep, ants or synthetic
-    notes: tuple[str, ...] = ()  # how people and scans were chosen, and what could not be checked
+    source: str = "table"
+    pipeline: str = "unknown"
+    notes: tuple[str, ...] = ()
     credit: str = ""
+    listed: tuple[str, ...] = ()
 
     @property
     def covariates(self) -> pd.DataFrame:
+        """The columns of `subjects` that are in `COVARIATES`."""
         return self.subjects[[name for name in COVARIATES if name in self.subjects]]
+
+    @property
+    def people_left_out(self) -> int:
+        """How many people are in the user's tables but not in the cohort."""
+        return len(self._left_out)
+
+    def find(self, subject: str) -> int | None:
+        """A person's row in `subjects`, however the ID is spelt, or None if they are not in the cohort."""
+        return self._rows.get(person_key(subject))
+
+    def left_out(self, subject: str) -> bool:
+        """Whether a person is in the user's tables but not in the cohort."""
+        return person_key(subject) in self._left_out
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {person_key(subject): row for row, subject in enumerate(self.subjects["subject"])}
+
+    @cached_property
+    def _left_out(self) -> set[str]:
+        return set(map(person_key, self.listed)).difference(self._rows)

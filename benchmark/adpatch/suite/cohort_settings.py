@@ -27,6 +27,7 @@ Role = Literal[
     "site",
     "tiv",
     "field_strength",
+    "split",
 ]
 
 
