@@ -53,6 +53,22 @@ def test_a_table_reads_the_same_however_it_is_saved(tmp_path, content):
     assert table.numbers("age").fillna(-1).tolist() == [71.5, -1, 80]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("stray", [b"\x92", b"caf\xe9", b"\xff"])
+def test_one_stray_byte_leaves_the_other_accents_alone(tmp_path, encoding, stray):
+    content = f"{CLEAN}a,Łódź,1\n".encode(encoding) + b"b," + stray + b",2\n"
+    assert read_table(saved(tmp_path, content), ["subject"]).rows.site.tolist()[:4] == [
+        "Zürich",
+        "Orléans",
+        "NA",
+        "Łódź",
+    ]
+
+
+def test_a_path_may_be_given_as_text(tmp_path):
+    assert len(read_table(str(saved(tmp_path, CLEAN))).rows) == 3
+
+
 def test_a_workbook_reads_as_it_is_shown(tmp_path):
     path = tmp_path / "t.xlsx"
     book = workbook(path, notes=[["a", "b", "c"]], data=[["Title"], [], ["Subject", "Age"], [12, 71.5], [7.0, None]])
@@ -80,6 +96,7 @@ def test_rows_keep_their_line_numbers(tmp_path):
     [
         ("", "is it empty"),
         (b"\xd0\xcf\x11\xe0\0\0\0\x81", "save it as CSV"),
+        (CLEAN.encode("utf-16")[:-1], "save it as CSV"),
         (b"PK\x03\x04 and no more", "is damaged"),
         ("subjct,age\na,1\n", "no column 'subject'; did you mean 'subjct'"),
         ("subject,Subject\na,b\n", "two columns are named 'subject'"),

@@ -1,5 +1,5 @@
 from . import layers
-from ._util.tables import read_table
+from ._util.tables import TextTable, read_table
 from .contracts import (
     Crops,
     Encodings,
@@ -34,6 +34,7 @@ __all__ = [
     "OptionError",
     "Patch",
     "Sampler",
+    "TextTable",
     "Training",
     "TrainingSet",
     "hookimpl",

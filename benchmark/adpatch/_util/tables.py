@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import zipfile
 from collections.abc import Collection, Iterator
@@ -10,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
+import ftfy
 import numpy as np
 import pandas as pd
 
@@ -36,14 +37,40 @@ def column_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class TextTable:
-    """`rows` holds text only, '' where a cell is empty. Its index is each row's line in the file."""
+    """A table as `read_table` returns it. Every cell is text, so the ID `0012` keeps its zeros.
+
+    Attributes:
+        path: The file that was read.
+        rows: A DataFrame of text, with `""` where a cell is empty. Its index is each row's line in the file, for use
+            in messages. Column names are in lower case, with `_` for spaces and hyphens: `Image Data ID` is
+            `image_data_id`.
+        delimiter: What separates the cells in the file; `""` for a workbook.
+
+    Example:
+        >>> table = adpatch.read_table("people.csv", required=["subject", "age"])
+        >>> table.rows["subject"].tolist()
+        ['0012', '0013']
+        >>> table.numbers("age").tolist()
+        [71.5, nan]
+    """
 
     path: Path
     rows: pd.DataFrame
     delimiter: str
 
     def numbers(self, column: str) -> pd.Series:
-        """A column as finite floats, NaN where blank. Takes decimal commas, and 85% as 0.85."""
+        """Reads a column as numbers. Decimal commas are understood, and `85%` is 0.85.
+
+        Args:
+            column: The column's name in `rows`.
+
+        Returns:
+            One float for each row, with the index of `rows`. A cell that is empty, or says `n/a` or the like, is NaN.
+
+        Raises:
+            InputError: A cell is not a finite number, or has two readings, as `1,344` may. The message names its line.
+            KeyError: There is no such column.
+        """
         cells = self.rows[column]
         values = {cell: number(cell) for cell in cells.unique() if cell.casefold() not in BLANKS}
         faults = {cell: "is not a number; correct or empty it" for cell, value in values.items() if value is None}
@@ -76,8 +103,32 @@ def abridge(problems: list[str], most: int = 10) -> list[str]:
     return [*problems[: most - 1], f"{problems[most - 1]} (and {len(problems) - most} more like it)"]
 
 
-def read_table(path: Path, required: Collection[str] = (), optional: Collection[str] = ()) -> TextTable:
-    """Reads CSV, TSV or xlsx. The header is the line that has most of the `required` and `optional` columns."""
+def read_table(
+    path: str | os.PathLike[str], required: Collection[str] = (), optional: Collection[str] = ()
+) -> TextTable:
+    """Reads a CSV, TSV or xlsx table, as people and spreadsheets really save it.
+
+    The delimiter and the encoding are found for you. Titles above the header, empty rows and spaces around a cell are
+    dropped. The header is the line, among the first 30, that has most of the `required` and `optional` columns.
+
+    Args:
+        path: The file.
+        required: Columns that the table must have. Letter case, spaces and hyphens make no difference.
+        optional: Other columns that you expect. They help to find the header.
+
+    Returns:
+        The table, with all of its columns, and every cell as text.
+
+    Raises:
+        InputError: The file cannot be read, is too large, lacks a required column, or has a row that cannot be split
+            into cells. The message names the file, the line and the way out.
+
+    Example:
+        >>> table = adpatch.read_table("centres.csv", required=["x", "y", "z"])
+        >>> table.numbers("x").tolist()
+        [-24.0, 26.0]
+    """
+    path = Path(path)
     known = {column_key(name) for name in (*required, *optional)}
     header, rows = _open(path, known)
     names = [column_key(name) for name in header.cells]
@@ -172,13 +223,14 @@ def _best(path: Path, candidates: list[_Header], known: set[str]) -> _Header:
 
 
 def _open_text(path: Path, content: bytes, known: set[str]) -> tuple[_Header, Rows]:
-    readings = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
-    )
-    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # it fits nearly anything
-    if text is None or "\0" in str(text):
-        raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV (UTF-8) or xlsx")
-    lines = list(islice(io.StringIO(str(text), newline=""), MAX_ROWS + 1))
+    not_text = f"{path}: is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV (UTF-8) or xlsx"
+    try:
+        text = ftfy.fix_encoding(ftfy.guess_bytes(content)[0])
+    except UnicodeError as error:
+        raise InputError(not_text) from error
+    if "\0" in text:
+        raise InputError(not_text)
+    lines = list(islice(io.StringIO(text.removeprefix("\N{BYTE ORDER MARK}"), newline=""), MAX_ROWS + 1))
     if len(lines) > MAX_ROWS:
         raise InputError(f"{path}: has over {MAX_ROWS:,} rows; keep only what is needed")
     candidates = [
