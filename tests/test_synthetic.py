@@ -71,6 +71,7 @@ def test_some_patients_keep_their_hippocampus():
     hippocampus = Generator(Box(shape=(3, 3, 3), first_voxel_mm=(29, -24, -18), voxel_mm=3))
     people = draw_people(SyntheticSettings())
     grey = pd.DataFrame(people).assign(grey=[hippocampus.draw(person).mean() for person in people])
+    grey["spared"] = grey["subtype_draw"] < 0.15
     controls, patients = grey[grey["label"] == 0], grey[grey["label"] == 1]
     assert 0.08 < patients["spared"].mean() < 0.22
     kept = patients.groupby("spared")["grey"].mean() / controls["grey"].mean()

@@ -1,7 +1,7 @@
 """Made-up people and their grey-matter maps.
 
-Everything is placed in MNI millimetres, so a person is the same in any box. The effects are made up too: they lie where
-Alzheimer's disease strikes, but are larger and tidier than in patients. Raise `VERSION` with any change to the voxels.
+Everything is placed in MNI millimetres, so a person is the same in any box. Raise `VERSION` with any change to the
+voxels of the `typical` pattern.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from adpatch._util.hashing import seeded
 from adpatch.suite.settings import Box
 from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes.grid import SIGMA_PER_FWHM, box_grid
+from adpatch.volumes.patterns import TYPICAL, Pattern
 from adpatch.volumes.template import template_path
 
 VERSION = 1
@@ -22,27 +23,7 @@ VERSION = 1
 FIRST_MM = np.array([-98, -134, -72])  # of the template
 EXTENT_MM = np.array([196, 232, 188])
 MEAN_AGE = 75.5
-SPARED_FRACTION = 0.15
-DIFFUSE_LOSS = 0.04
-
-
-@dataclass(frozen=True)
-class Region:
-    """A Gaussian blob, mirrored into both hemispheres."""
-
-    centre_mm: tuple[float, float, float]
-    sigma_mm: tuple[float, float, float]
-    loss: float  # of log grey matter at its centre, in the average patient
-    hippocampal: bool = False
-
-
-REGIONS = (
-    Region((26, -21, -15), (10, 16, 10), 0.45, hippocampal=True),
-    Region((25, -4, -28), (10, 10, 10), 0.25, hippocampal=True),  # entorhinal cortex and amygdala
-    Region((56, -32, -10), (12, 20, 14), 0.25),  # lateral temporal cortex
-    Region((48, -58, 30), (14, 14, 14), 0.28),  # temporoparietal junction
-    Region((6, -52, 32), (8, 14, 14), 0.18),  # posterior cingulate and precuneus
-)
+SEVERITY_SHAPE = 8  # of the gamma distribution of the patients' severity, whose mean is 1
 
 
 @dataclass(frozen=True)
@@ -55,7 +36,7 @@ class Person:
     mmse: int
     burden: float  # the same pattern of loss as in disease, which everyone has more or less of
     disease: float  # 0 in controls and in a null cohort; 1 in the average patient
-    spared: bool  # the disease leaves the hippocampus alone
+    subtype_draw: float  # from 0 to 1; it picks one of a pattern's subtypes
 
 
 def draw_people(settings: SyntheticSettings) -> list[Person]:
@@ -68,7 +49,7 @@ def _draw_person(settings: SyntheticSettings, label: int, number: int) -> Person
     rng = seeded("synthetic", settings.seed, label, number)
     effect = settings.effect * label  # the label acts through this alone
     age = round(float(np.clip(rng.normal(MEAN_AGE, 6.3), 55, 92)), 1)
-    severity = rng.gamma(8, 1 / 8)
+    severity = rng.gamma(SEVERITY_SHAPE, 1 / SEVERITY_SHAPE)
     return Person(
         seed=int(rng.integers(2**63)),
         label=label,
@@ -78,27 +59,22 @@ def _draw_person(settings: SyntheticSettings, label: int, number: int) -> Person
         mmse=round(np.clip(rng.normal(29.2 - effect * (2 + 4 * severity), 1.1), 0, 30)),
         burden=rng.normal(0.012 * (age - MEAN_AGE), 0.28),
         disease=effect * severity,
-        spared=rng.random() < SPARED_FRACTION,
+        subtype_draw=rng.random(),
     )
-
-
-def atrophy_map(box: Box) -> np.ndarray:
-    """The fraction of grey matter that the average patient has lost at each voxel, at an effect of 1."""
-    focal = sum(_blob(box, region, side) for region in REGIONS for side in (-1, 1))
-    return np.asarray(1 - np.exp(-DIFFUSE_LOSS - focal), np.float32)
 
 
 class Generator:
     """Draws people's maps in one box."""
 
-    def __init__(self, box: Box) -> None:
+    def __init__(self, box: Box, pattern: Pattern = TYPICAL) -> None:
+        self.pattern = pattern
         self.template = _template(float(np.hypot(box.smooth_fwhm_mm, box.voxel_mm)))
         mm = np.stack(np.meshgrid(*_axes_mm(box), indexing="ij"))
         # No warp brings grey matter to the rest of the box, so only these voxels are computed.
         near = ndimage.maximum_filter(self.template[::4, ::4, ::4] > 0, size=3)
         self.inside = ndimage.map_coordinates(near, (mm - FIRST_MM.reshape(3, 1, 1, 1)) / 4, order=0)
         self.position = (mm[:, self.inside] - FIRST_MM[:, None]).astype(np.float32)
-        self.blobs = [[_blob(box, region, side)[self.inside] for side in (-1, 1)] for region in REGIONS]
+        self.blobs = [[blob[self.inside] for blob in region.blobs(box)] for region in pattern.regions]
         self.warp, self.regional, self.local = (_Field(box, spacing) for spacing in (12, 20, 4))
 
     def draw(self, person: Person) -> np.ndarray:
@@ -109,14 +85,22 @@ class Generator:
         head_size = rng.normal(0.015 if person.sex == "M" else -0.015, 0.03)
         ageing = -0.003 * (person.age - MEAN_AGE)
         gain = 0.04 * self.regional.draw(rng)[self.inside] + 0.08 * self.local.draw(rng)[self.inside]
-        gain += head_size + ageing - DIFFUSE_LOSS * (person.burden + person.disease)
-        for region, blobs in zip(REGIONS, self.blobs, strict=True):
-            share = (0.0 if region.hippocampal else 1.25) if person.spared else 1.0
+        gain += head_size + ageing - self.pattern.diffuse_loss * (person.burden + person.disease)
+        subtype = np.searchsorted(np.cumsum(self.pattern.subtypes[:-1]), person.subtype_draw, side="right")
+        for region, blobs in zip(self.pattern.regions, self.blobs, strict=True):
+            share = region.shares[subtype]
             for blob in blobs:
                 gain -= float(person.burden + person.disease * share * rng.lognormal(0, 0.2)) * blob
 
+        return self._fill(anatomy * np.exp(gain))
+
+    def average_anatomy(self) -> np.ndarray:
+        """The map of a person with no warp, no noise and no loss."""
+        return self._fill(ndimage.map_coordinates(self.template, self.position, order=1))
+
+    def _fill(self, values: np.ndarray) -> np.ndarray:
         volume = np.zeros(self.inside.shape, np.float32)
-        volume[self.inside] = anatomy * np.exp(gain)
+        volume[self.inside] = values
         return volume
 
 
@@ -142,15 +126,6 @@ class _Field:
 
 def _axes_mm(box: Box) -> list[np.ndarray]:
     return [axis.mm for axis in box_grid(box)]
-
-
-def _blob(box: Box, region: Region, side: int) -> np.ndarray:
-    centres = np.multiply(region.centre_mm, (side, 1, 1))
-    x, y, z = (
-        np.exp(-0.5 * ((mm - centre) / sigma) ** 2).astype(np.float32)
-        for mm, centre, sigma in zip(_axes_mm(box), centres, region.sigma_mm, strict=True)
-    )
-    return region.loss * x[:, None, None] * y[:, None] * z
 
 
 @lru_cache(maxsize=2)
