@@ -1,6 +1,5 @@
 """Commands for plugin authors."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,12 +8,6 @@ import typer
 from adpatch.errors import ExitCode
 
 app = typer.Typer(help="List, start and test samplers, networks and fusions.", no_args_is_help=True)
-
-
-class Kind(StrEnum):
-    SAMPLER = "sampler"
-    NETWORK = "network"
-    FUSION = "fusion"
 
 
 @app.command("list")
@@ -39,12 +32,12 @@ def list_methods(
 @app.command()
 def new(
     name: Annotated[str, typer.Argument(help="What suites will call the method, and the new folder's name.")],
-    kind: Annotated[Kind, typer.Option(help="What the method is.")] = Kind.SAMPLER,
+    kind: Annotated[str, typer.Option(help="What the method is: a sampler, network or fusion.")] = "sampler",
 ) -> None:
     """Write an installable package with a working method, its test, and a suite that sets it against cubic48."""
     from adpatch.commands.authoring.scaffold import write_package
 
-    print(write_package(name, kind.value, Path()))
+    print(write_package(name, kind, Path()))
 
 
 @app.command()

@@ -20,7 +20,7 @@ FRAMEWORKS = {"KerasNetwork": "keras", "KerasFusion": "keras", "TorchNetwork": "
 
 
 class Registry:
-    """A broken file is an error at once, since the suite asked for it. A broken installed plugin waits to be used."""
+    """All methods on offer. A broken file is an error at once; a broken installed plugin only when it is used."""
 
     def __init__(self, files: Sequence[Path] = (), *, built_in_only: bool = False) -> None:
         self.files = [from_file(path) for path in dict.fromkeys(Path(file).resolve() for file in files)]

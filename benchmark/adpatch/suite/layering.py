@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from adpatch.errors import InputError, did_you_mean
+from adpatch.registry import KINDS
 from adpatch.suite.reader import Document, Key, Place, read, read_file
 from adpatch.suite.settings import REHEARSAL, Arm
 
-METHODS = ("sampler", "network", "fusion")
+METHODS = KINDS
 MAX_PARENTS = 20
 
 _PACKAGE = Path(__file__).parents[1]
@@ -35,7 +36,7 @@ def find(name: str, folder: Path, where: str = "") -> Path:
 class Stack:
     full: Document
     rehearsal: Document | None  # where no data is named
-    added_arms: set[str]  # defined beside the tables in force or later, which must therefore name them
+    added_arms: set[str]  # arms that are not older than the tables, so a table must name them
 
 
 def stack(path: Path, data: str | None, settings: Sequence[str]) -> Stack:
@@ -43,30 +44,31 @@ def stack(path: Path, data: str | None, settings: Sequence[str]) -> Stack:
     for key in ("name", "title"):
         parents.values.pop(key, None)
     name = re.sub(r"[^\w .+()-]|^\W", "_", path.stem)[:80]
-    document = _merged(Document({"name": name, "rehearsal": REHEARSAL}), [parents, own])
-    overrides = [_setting(text) for text in settings]
+    document = merge(Document({"name": name, "rehearsal": REHEARSAL}), parents, own)
+    overrides = [read_setting(text) for text in settings]
     if data is not None:
         overrides.append(Document({"data": data}, {("data",): Place("--data", Path())}))
-    full = _merged(document, overrides)
+    full = merge(document, *overrides)
 
-    retabled = any(type(override.values.get("tables")) is dict for override in overrides)
-    added = set(_mapping(full.values.get("arms"))) - set(
-        _mapping((document if retabled else parents).values.get("arms"))
-    )
-    if "data" in full.values:  # even left blank, it is data that was named: an error, never a rehearsal
+    tables_replaced = any(type(override.values.get("tables")) is dict for override in overrides)
+    older = document if tables_replaced else parents
+    added = set(_mapping(full.values.get("arms"))) - set(_mapping(older.values.get("arms")))
+    if "data" in full.values:  # a blank `data:` is an error, and must not start a rehearsal
         return Stack(full, None, added)
     places = {key[1:]: place for key, place in full.places.items() if key[:1] == ("rehearsal",) and key[1:]}
-    return Stack(full, _merged(document, [Document(_mapping(full.values["rehearsal"]), places), *overrides]), added)
+    return Stack(full, merge(document, Document(_mapping(full.values["rehearsal"]), places), *overrides), added)
 
 
-def merge(base: Document, over: Document) -> Document:
-    return Document(merge_values(base.values, over.values, ()), base.places | over.places)
+def merge(base: Document, *overrides: Document) -> Document:
+    for over in overrides:
+        base = Document(merge_values(base.values, over.values, ()), base.places | over.places)
+    return base
 
 
 def merge_values(base: Any, over: Any, key: Key) -> Any:
     """Mappings merge, but `tables` is replaced, and so is a method whose name changes."""
     setting = key[1:] if key[:1] == ("rehearsal",) else key
-    if len(setting) == 3 and setting[0] == "arms" and setting[2] in METHODS:
+    if len(setting) == 3 and setting[0] == "arms" and setting[2] in KINDS:
         base, over = ({"name": value} if isinstance(value, str) else value for value in (base, over))
         if base is None and key == setting and key[2] != "sampler":
             base = {"name": Arm.model_fields[str(key[2])].default.name}
@@ -86,12 +88,6 @@ def nested(dotted: str, value: Any) -> Any:
     for name in reversed(dotted.split(".")):
         value = Partial({name: value})
     return value
-
-
-def _merged(document: Document, overrides: Sequence[Document]) -> Document:
-    for override in overrides:
-        document = merge(document, override)
-    return document
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -114,7 +110,8 @@ def _with_parents(path: Path, children: list[Path]) -> tuple[Document, Document]
     return merge(*_with_parents(parent, [*children, path.resolve()])), own
 
 
-def _setting(text: str) -> Document:
+def read_setting(text: str) -> Document:
+    """One `--set KEY=VALUE`, with a dotted key and a YAML value."""
     dotted, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not all(dotted.split(".")):
         raise InputError(f"--set {text}: write KEY=VALUE, such as training.epochs=5")

@@ -9,9 +9,9 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
+from adpatch.contracts import Method
 from adpatch.errors import InputError, OptionError
-from adpatch.registry import Registry, plugin
-from adpatch.suite.layering import METHODS
+from adpatch.registry import KINDS, Registry, plugin
 from adpatch.suite.messages import explain
 from adpatch.suite.reader import Unquoted
 from adpatch.suite.settings import MethodChoice, Suite
@@ -23,7 +23,7 @@ def resolve_methods(suite: Suite, registry: Registry) -> Suite:
     arms = {}
     for name, arm in suite.arms.items():
         resolved = {}
-        for kind in METHODS:
+        for kind in KINDS:
             choice = getattr(arm, kind)
             try:
                 resolved[kind] = _resolve(suite, registry, kind, choice, ("arms", name, kind))
@@ -54,7 +54,7 @@ def _resolve(suite: Suite, registry: Registry, kind: str, choice: MethodChoice, 
     where = partial(suite.where, *key)
     try:
         _, method_class = registry.find(kind, choice.name)
-        method = method_class.model_validate(_typed(choice.options, method_class))
+        method = with_options(method_class, choice.options)
         survives = _survives_storing(method)
     except OptionError as error:
         raise InputError(f"{where(error.option)}: {error.message}") from error
@@ -77,12 +77,12 @@ def _resolve(suite: Suite, registry: Registry, kind: str, choice: MethodChoice, 
     return MethodChoice(name=choice.name, **to_jsonable_python(options))
 
 
-def _typed(options: dict[str, Any], method_class: type[BaseModel]) -> dict[str, Any]:
-    """An option of a loose type, such as `dict[str, Any]`, would take `false` and `1e-4` for text."""
+def with_options(method_class: type[Method], options: dict[str, Any]) -> Method:
+    """The method, from options as the YAML reader gives them."""
+    # Without a guess, an option of a loose type such as `dict[str, Any]` would take `false` and `1e-4` for text.
     text = {field.alias or name for name, field in method_class.model_fields.items() if _is_text(field.annotation)}
-    return {
-        name: value if name in text else _convert(value, Unquoted, Unquoted.guess) for name, value in options.items()
-    }
+    guessed = {name: _convert(value, Unquoted, Unquoted.guess) for name, value in options.items() if name not in text}
+    return method_class.model_validate(options | guessed)
 
 
 def _is_text(annotation: Any) -> bool:

@@ -5,20 +5,19 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from adpatch.registry import Registry
-from adpatch.suite.layering import METHODS
+from adpatch.registry import KINDS, Registry
 from adpatch.suite.settings import Suite
 
 
 def suite_schema(registry: Registry) -> dict[str, Any]:
     """Nothing is required, since any key may come from a parent, and a method may come from a plugin unknown here."""
-    methods = {(kind, name): registry.find(kind, name)[1] for kind in METHODS for name in registry.names(kind)}
+    methods = {(kind, name): registry.find(kind, name)[1] for kind in KINDS for name in registry.names(kind)}
     models: list[type[BaseModel]] = [Suite, *methods.values()]
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
     for definition in definitions.values():
         definition.pop("required", None)
-    for kind in METHODS:
+    for kind in KINDS:
         names = {"anyOf": [{"enum": registry.names(kind)}, {"type": "string"}]}
         rules = []
         for name in registry.names(kind):

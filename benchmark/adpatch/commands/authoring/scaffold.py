@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from adpatch.errors import InputError
+from adpatch.errors import InputError, did_you_mean
 from adpatch.registry import KINDS, Registry
 from adpatch.suite.load import load_suite
 
@@ -17,7 +17,9 @@ NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 
 
 def write_package(name: str, kind: str, parent: Path) -> str:
-    """Returns what to do next."""
+    """Writes the folder `parent/name`, and returns the steps that the author takes next."""
+    if kind not in KINDS:
+        raise InputError(f"--kind {kind}: is not a kind of method; {did_you_mean(kind, KINDS)}")
     if not NAME.fullmatch(name) or len(name) > 50:
         raise InputError(f"{name!r}: a name is up to 50 letters and digits, with '-' or '_' between, such as my-{kind}")
     words = re.split("[-_]", name)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from adpatch.commands.authoring.targets import Candidate, candidates
@@ -14,6 +13,9 @@ from adpatch.contracts import Method
 from adpatch.errors import InputError, OptionError, did_you_mean
 from adpatch.registry.plugin import explain
 from adpatch.suite import messages
+from adpatch.suite.layering import merge, read_setting
+from adpatch.suite.method_options import with_options
+from adpatch.suite.reader import Document
 from adpatch.testing import ContractError, check
 
 
@@ -37,17 +39,11 @@ def try_out(target: str, settings: Sequence[str]) -> bool:
 
 
 def _options(settings: Sequence[str], known: set[str]) -> dict[str, Any]:
-    options = {}
-    for setting in settings:
-        option, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set {setting}: write OPTION=VALUE")
-        if option not in known:
-            raise InputError(f"--set {setting}: no method here has this option; {did_you_mean(option, known)}")
-        try:
-            options[option] = yaml.safe_load(value)
-        except yaml.YAMLError as error:
-            raise InputError(f"--set {setting}: the value is not YAML; check its brackets and quotes") from error
+    options: dict[str, Any] = merge(Document(), *map(read_setting, settings)).values
+    if unknown := [option for option in options if option not in known]:
+        raise InputError(
+            *(f"--set {each}: no method here has this option; {did_you_mean(each, known)}" for each in unknown)
+        )
     return options
 
 
@@ -58,7 +54,7 @@ def _create(candidate: Candidate, options: dict[str, Any], folder: Path) -> Meth
     try:
         if required - set(given) and hasattr(method, "example_options"):
             given = method.example_options(folder) | given
-        return method.model_validate(given)
+        return with_options(method, given)
     except ValidationError as error:
         faults = messages.explain(error, method, given, lambda *key: f"{title}: --set {'.'.join(map(str, key))}")
         raise InputError(*faults) from error
