@@ -93,6 +93,44 @@ def test_a_sweep_makes_an_arm_of_each_combination(load):
     assert (suite.arms["c-8x9x8-0.5"].sampler.size, suite.arms["c-8x9x8-0.5"].train_fraction) == ([8, 9, 8], 0.5)
 
 
+@pytest.mark.parametrize(
+    ("sweep", "labels"),
+    [
+        ("sampler.path: [masks/002_S_0295.nii, /home/ada/b.csv]", ["path1", "path2"]),
+        ("sampler.subject: [OAS1_0001, sub-02]", ["subject1", "subject2"]),
+        ("sampler.subject: [0012, all]", ["subject1", "subject2"]),
+        ("sampler.path: [smith, jones]", ["path1", "path2"]),
+        ("sampler: [whole, {name: file, paths: [IXI002.csv]}]", ["sampler1", "sampler2"]),
+        ("sampler.corners: [keep, drop]", ["keep", "drop"]),
+        ("training.learning_rate: [1e-4, 0.10, 1]", ["1e-4", "0.10", "1"]),
+        ("network: [conv4-fc3, {name: conv4-fc3, dropout: 0.5}]", ["conv4-fc3", "conv4-fc3-0.5"]),
+    ],
+)
+def test_a_swept_path_or_id_stays_out_of_names_and_titles(tmp_path, sweep, labels):
+    (tmp_path / "smith").mkdir()
+    (tmp_path / "s.yaml").write_text(f"arms: {{c: {{title: C, sampler: grid, sweep: {{{sweep}}}}}}}")
+    arms = load_suite(tmp_path / "s.yaml").arms
+    assert [(name, arm.title) for name, arm in arms.items()] == [(f"c-{each}", f"C ({each})") for each in labels]
+
+
+def test_a_reference_is_one_arm_and_runs(load):
+    text = "arms: {a: {sampler: whole}, c: {sampler: grid, sweep: {sampler.size: [24, 48]}}}\n"
+    assert set(load(text + "tables: {t: {arms: [c], reference: a}}").arms) == {"a", "c-24", "c-48"}
+    assert load(text + "tables: {t: {arms: [a, c], reference: c-48}}").tables["t"].reference == "c-48"
+    with pytest.raises(InputError, match=r"2: tables.t.reference: 'c' is a sweep.*choose from c-24, c-48"):
+        load(text + "tables: {t: {arms: [a, c], reference: c}}")
+    with pytest.raises(InputError, match=r"tables.t.reference: there is no arm 'c48'; did you mean 'c-48'"):
+        load(text + "tables: {t: {arms: [a, c], reference: c48}}")
+
+
+@pytest.mark.parametrize(("key", "value"), [("file", Path("mine.csv")), ("by", "site")])
+def test_a_rehearsal_ignores_the_users_own_splits_unless_asked(load, key, value):
+    text = ARM + f"split: {{{key}: {value}, validation: 0.3}}\n"
+    assert (getattr(load(text).split, key), load(text).split.validation) == (None, 0.3)
+    asked = load(text, f"split.{key}={value}"), load(text + f"rehearsal: {{split: {{{key}: {value}}}}}")
+    assert [getattr(suite.split, key) for suite in (*asked, load(text, data="x"))] == [value] * 3
+
+
 BOMB = "a0: &a0 [x, x, x, x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
 
 

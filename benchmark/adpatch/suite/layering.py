@@ -55,6 +55,9 @@ def stack(path: Path, data: str | None, settings: Sequence[str]) -> Stack:
     added = set(_mapping(full.values.get("arms"))) - set(_mapping(older.values.get("arms")))
     if "data" in full.values:  # a blank `data:` is an error, and must not start a rehearsal
         return Stack(full, None, added)
+    # The user's own splits name real people and sites, and a rehearsal's cohort has neither.
+    split = {key: value for key, value in _mapping(document.values.get("split")).items() if key not in ("file", "by")}
+    document = Document(document.values | {"split": split}, document.places)
     places = {key[1:]: place for key, place in full.places.items() if key[:1] == ("rehearsal",) and key[1:]}
     return Stack(full, merge(document, Document(_mapping(full.values["rehearsal"]), places), *overrides), added)
 

@@ -1,5 +1,6 @@
 """From a file and the command line to a checked suite, in which nothing is left to inherit."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -10,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from adpatch.errors import InputError, did_you_mean
+from adpatch.registry import KINDS
 from adpatch.suite import layering
 from adpatch.suite.messages import explain
 from adpatch.suite.reader import Document, Place
@@ -18,6 +20,8 @@ from adpatch.suite.table_settings import ComparisonTable, arms_named
 
 MAX_ARMS = 500
 NAMED_DATA = ("synthetic", "oasis")
+# Text such as 1e-4 or 0.10, or letters alone. Whole numbers that are text, such as 0012, are likely to be IDs.
+NUMBER_OR_WORDS = re.compile(r"[-+]?(\d*\.\d+([eE][-+]?\d+)?|\d[eE][-+]?\d+)|([^\W\d]|[ -]){1,60}")
 
 
 def load_suite(suite: str | Path, *, data: str | Path | None = None, settings: Sequence[str] = ()) -> Suite:
@@ -37,7 +41,7 @@ def load_suite(suite: str | Path, *, data: str | Path | None = None, settings: S
     named = {arm for table in tables.values() for arm in arms_named(table)}
     needed = named.union(*(arms for name, arms in best_of.items() if name in named))
     unused = set(_expanded(sorted(stack.added_arms), swept)) - needed
-    if problems := _dangling(loaded, unused) + _blank_data(loaded, rehearsing):
+    if problems := _dangling(loaded, unused, swept) + _blank_data(loaded, rehearsing):
         raise InputError(*problems)
 
     data = "synthetic" if rehearsing else _data_path(loaded, "data")
@@ -76,8 +80,10 @@ def _expand_sweeps(document: Document) -> dict[str, list[str]]:
             expanded[name] = arm
             continue
         inner = {key[2:]: place for key, place in document.places.items() if key[:2] == ("arms", name)}
-        for values in product(*sweep.values()):
-            labels = [_label(value) for value in values]
+        folder = inner.get(("sweep",), Place("", Path())).folder
+        choices = [zip(values, _labels(dotted, values, folder), strict=True) for dotted, values in sweep.items()]
+        for combination in product(*choices):
+            values, labels = zip(*combination, strict=True)
             variant = "-".join([name, *labels])
             if variant in arms or variant in expanded:
                 where = locate(document.places, "arms", name, "sweep")
@@ -94,10 +100,29 @@ def _expand_sweeps(document: Document) -> dict[str, list[str]]:
     return swept
 
 
+def _labels(dotted: str, values: list[Any], folder: Path) -> list[str]:
+    """What stands for each swept value in an arm's name. Names are published, so private values are numbered."""
+    key = dotted.rpartition(".")[2]
+    if all(_is_public(dotted, value, folder) for value in values):
+        return [_label(value) for value in values]
+    return [f"{key}{number}" for number in range(1, len(values) + 1)]
+
+
+def _is_public(dotted: str, value: Any, folder: Path) -> bool:
+    """Whether a value is made only of numbers, plain words and names of methods, so it is no path and no ID."""
+    if isinstance(value, dict):
+        return all(_is_public(f"{dotted}.{key}", item, folder) for key, item in value.items())
+    if isinstance(value, list):
+        return all(_is_public(dotted, item, folder) for item in value)
+    if not isinstance(value, str) or dotted.removesuffix(".name") in KINDS:
+        return True
+    return bool(NUMBER_OR_WORDS.fullmatch(value)) and not (folder / value).exists() and not Path(value).exists()
+
+
 def _label(value: Any) -> str:
     if isinstance(value, dict):
         return "-".join(map(_label, value.values()))
-    return "x".join(map(_label, value)) if isinstance(value, list) else Path(str(value)).name
+    return "x".join(map(_label, value)) if isinstance(value, list) else str(value)
 
 
 def _expanded(names: Sequence[str], swept: dict[str, list[str]]) -> list[str]:
@@ -110,7 +135,8 @@ def _with_sweeps(table: Any, swept: dict[str, list[str]]) -> Any:
     return table
 
 
-def _dangling(suite: Suite, unused: set[str]) -> list[str]:
+def _dangling(suite: Suite, unused: set[str], swept: dict[str, list[str]]) -> list[str]:
+    """Arms that no table names, and names that are no arm."""
     problems = [
         f"{suite.where('arms', name)}: no table names this arm, so it would not run; add it to one, or remove it"
         for name in sorted(unused)
@@ -127,6 +153,13 @@ def _dangling(suite: Suite, unused: set[str]) -> list[str]:
     for name, table in suite.tables.items():
         if isinstance(table, ComparisonTable):
             check(table.arms, everything, "tables", name, "arms")
+            if table.reference in swept:
+                problems.append(
+                    f"{suite.where('tables', name, 'reference')}: '{table.reference}' is a sweep, but the reference "
+                    f"must be one arm; choose from {', '.join(swept[table.reference])}"
+                )
+            elif table.reference is not None:
+                check([table.reference], everything, "tables", name, "reference")
             check(list(dict.fromkeys(table.against.values())), everything, "tables", name, "against")
             for key in ("against", "published", "published_distances_mm"):
                 check(list(getattr(table, key)), everything, "tables", name, key)
