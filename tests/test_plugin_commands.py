@@ -75,6 +75,7 @@ def test_new_refuses_a_bad_or_taken_name_and_writes_nothing(plugins, tmp_path, n
         ("corner = (90, 0, 0)", "leaves the box"),
         ("corner = np.random.default_rng().integers(80, size=3)", "the same subjects and seed gave other patches"),
         ("train.labels[0] = 1", "it changed the labels"),
+        ("train.covariates['age'] -= 70", "it changed the covariates"),
         ("train.volumes[0][0] = 1", "inputs must be left unchanged"),
         ("KEPT or KEPT.append(train.volumes[0])", "it read the volumes of one repeat and not of the next"),
         ("1 / 0", "mine.py:7: ZeroDivisionError"),
@@ -101,6 +102,7 @@ def test_a_name_that_clashes_fails(plugins):
         (["mine.py", "--set", "size=8"], 0, "ok   sampler mine"),
         (["mine.py", "--set", "sise=8"], 2, "did you mean 'size'?"),
         (["grid", "--set", "size=96"], 1, "size: 96 does not fit the box"),
+        (["mine.py", "--set", "size=[8"], 2, "--set size: not valid YAML"),
         (["gird"], 2, "did you mean 'grid'?"),
         (["nine.py"], 2, "did you mean 'mine.py'?"),
     ],
@@ -157,6 +159,39 @@ def test_a_faulty_network_fails(fault, message):
     assert check(Mean())
     with pytest.raises(AssertionError, match=message):
         check(Mean(fault=fault))
+
+
+class Scaled(adpatch.Fusion):
+    fault: str = ""
+
+    def fit(self, train, validation, training, rng):
+        gain = np.array(train.labels.mean())
+        states = {"lossy": {"gain": gain.round(2)}, "object": {"gain": np.array([{}])}, "list": [gain]}
+        fitted = Scaled.restore(self, (), {"gain": gain})
+        return adpatch.FittedFusion(fitted.predict, state=lambda: states.get(self.fault, {"gain": gain}))
+
+    def restore(self, sizes, state):
+        return adpatch.FittedFusion(lambda subjects: state["gain"] * subjects.probabilities.mean(axis=1))
+
+
+class Unrestorable(Scaled):
+    restore = adpatch.Fusion.restore
+
+
+@pytest.mark.parametrize(
+    ("fusion", "message"),
+    [
+        (Scaled(fault="lossy"), "restore gives other outputs"),
+        (Scaled(fault="object"), "'gain', which is not a named NumPy array"),
+        (Scaled(fault="list"), "must return a dict"),
+        (Unrestorable(), r"define restore\(\)"),
+    ],
+)
+def test_a_state_must_restore_the_fit(fusion, message):
+    assert "restores from its state" in check(Scaled())
+    assert "restores from its state" not in check(Mean())
+    with pytest.raises(AssertionError, match=message):
+        check(fusion)
 
 
 def test_a_fusion_must_take_features_of_any_lengths():

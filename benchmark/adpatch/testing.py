@@ -1,9 +1,8 @@
 """The contract checks, for a plugin's own tests. `adpatch-bench plugins test` runs the same ones."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,26 +34,66 @@ LEARN = Training(learning_rate=2e-3, batch_size=8, epochs=12, patience=None)
 BRIEF = LEARN.model_copy(update={"epochs": 1})
 LEAST_AUC = 0.8
 ONCE_FITTED = ("learns", "same seed, same answer", "scores each subject alone", "inputs unchanged")
+RESTORES = "restores from its state"
+RESTORED_WITHIN = 1e-5
 USE_RNG = "draw all that is random from `rng`, and keep nothing from one call to the next"
 
 
 class ContractError(AssertionError):
-    """A method has broken its contract."""
+    """A method has broken its contract. The message says how, and what to change."""
 
 
 def check(method: Method) -> list[str]:
-    """Raises at the first fault, and otherwise returns what was checked."""
+    """Check that a sampler, network or fusion keeps its contract, on made-up data.
+
+    The method runs in the calling process, so a debugger works.
+
+    Args:
+        method: An instance with its options, not the class.
+
+    Returns:
+        A short phrase for each thing that was checked.
+
+    Raises:
+        ContractError: At the first fault. An error that the method itself raises is passed on.
+        TypeError: If `method` is not a sampler, network or fusion.
+
+    Example:
+        ```python
+        def test_midline_keeps_the_contract():
+            check(Midline(size=40))
+        ```
+    """
     if isinstance(method, Sampler):
         return check_sampler(method)
     if isinstance(method, Network):
         return check_network(method)
     if isinstance(method, Fusion):
         return check_fusion(method)
-    raise TypeError(f"{method!r} is no sampler, network or fusion; give one with its options, such as Midline()")
+    raise TypeError(f"{method!r} is not a sampler, network or fusion; give an instance, such as Midline()")
 
 
 def check_sampler(sampler: Sampler) -> list[str]:
-    """Samples from two training sets in the paper's box."""
+    """Check a sampler on two training sets of 20 subjects, in the paper's box of 91 x 115 x 91 voxels.
+
+    Its patches must lie inside the box, and the same subjects and seed must give the same patches. It must leave its
+    inputs unchanged. If it reads the volumes of the first training set, it must read those of the second too.
+
+    Args:
+        sampler: An instance with its options. It is given all six covariates.
+
+    Returns:
+        A short phrase for each thing that was checked.
+
+    Raises:
+        ContractError: At the first fault.
+        ValueError: If the sampler returns no patch, or one that leaves the box.
+
+    Example:
+        ```python
+        check_sampler(Midline(size=40))
+        ```
+    """
     unused, train = sampler.model_copy(deep=True), examples.training_set(1)
     _, learns = _sample(sampler, examples.training_set(0))
     patches, learns_again = _sample(sampler, train)
@@ -67,14 +106,51 @@ def check_sampler(sampler: Sampler) -> list[str]:
 
 
 def check_network(network: Network, shapes: Sequence[Shape] = SHAPES) -> list[str]:
-    """Fits at each patch shape. At the first, the network must also learn a plain difference."""
+    """Check a network by fitting it on patches of several shapes.
+
+    At every shape it must give probabilities and features, and a subject's score must not depend on who else is in
+    the batch. If it offers a `state`, `restore` must give the same outputs from it. At the first shape it must also
+    learn a plain difference, give the same answer for the same seed, and keep one fit apart from the next.
+
+    Args:
+        network: An instance with its options.
+        shapes: The patch shapes (x, y, z) to try, in voxels.
+
+    Returns:
+        A short phrase for each thing that was checked.
+
+    Raises:
+        ContractError: At the first fault. A note on the error names the shape.
+
+    Example:
+        ```python
+        check_network(Shallow(), shapes=[(24, 24, 24)])
+        ```
+    """
+    further = []
     for number, shape in enumerate(shapes):
-        _check_fits(network, partial(examples.crops, shape), f"on patches of {shape}", learn=not number)
-    return [f"trains and gives features at {len(shapes)} shapes", *ONCE_FITTED]
+        further = _check_fits(network, examples.crops, shape, f"on patches of {shape}", learn=number == 0)
+    return [f"trains and gives features at {len(shapes)} shapes", *ONCE_FITTED, *further]
 
 
 def check_fusion(fusion: Fusion, sizes: Sequence[Sequence[int]] = SIZES) -> list[str]:
-    """Fits on features of each set of lengths, but for those that the fusion's own `parameters` refuses."""
+    """Check a fusion by fitting it on several sets of patches. The checks are those of `check_network`.
+
+    Args:
+        fusion: An instance with its options.
+        sizes: For each set, the length of each patch's features. A set that `fusion.parameters` refuses is skipped.
+
+    Returns:
+        A short phrase for each thing that was checked.
+
+    Raises:
+        ContractError: At the first fault, or if the fusion refuses every set.
+
+    Example:
+        ```python
+        check_fusion(Median(), sizes=[(8, 8)])
+        ```
+    """
     accepted, refusals = [], []
     for lengths in sizes:
         try:
@@ -87,8 +163,9 @@ def check_fusion(fusion: Fusion, sizes: Sequence[Sequence[int]] = SIZES) -> list
             refusals.append(f"refuses features of lengths {lengths}: {error}")
     _require(bool(accepted), "; ".join(refusals))
     for number, lengths in enumerate(accepted):
-        _check_fits(fusion, partial(examples.encodings, lengths), f"on features of lengths {lengths}", learn=not number)
-    return [f"trains on {len(accepted)} of {len(sizes)} sets of patches", *ONCE_FITTED]
+        where = f"on features of lengths {lengths}"
+        further = _check_fits(fusion, examples.encodings, lengths, where, learn=number == 0)
+    return [f"trains on {len(accepted)} of {len(sizes)} sets of patches", *ONCE_FITTED, *further]
 
 
 def _sample(sampler: Sampler, train: TrainingSet) -> tuple[list[Patch], bool]:
@@ -103,9 +180,10 @@ def _sample(sampler: Sampler, train: TrainingSet) -> tuple[list[Patch], bool]:
     return _call(lambda: sample(sampler, watched, np.random.default_rng(0)), watched), bool(reads)
 
 
-def _check_fits(method: Any, make: Callable[[int, np.random.Generator], Any], where: str, *, learn: bool) -> None:
+def _check_fits(method: Any, make: Callable[..., Any], shape: Sequence[int], where: str, *, learn: bool) -> list[str]:
+    """Returns the optional checks that applied. `shape` is a patch's shape, or the lengths of features."""
     rng = np.random.default_rng(0)
-    train, validation, test, others = (make(count, rng) for count in (41, 10, 20, 41))
+    train, validation, test, others = (make(shape, count, rng) for count in (41, 10, 20, 41))
     everyone = np.arange(len(test.labels))
     expected = FittedNetwork if isinstance(method, Network) else FittedFusion
 
@@ -123,9 +201,17 @@ def _check_fits(method: Any, make: Callable[[int, np.random.Generator], Any], wh
         fitted = fit(train, BRIEF)
         outputs = _predict(fitted, test, everyone)
         alone = all(agree(_predict(fitted, test, rows), outputs[rows]) for rows in (everyone[3:4], everyone[::-3]))
-        _require(alone, "a subject's output depends on who is scored with it, or on chance; fix all statistics in fit")
+        _require(
+            alone, "a subject's output depends on who is scored with it, or on chance; compute all statistics in fit"
+        )
+        further = []
+        if fitted.state is not None:
+            restored = _predict(_restore(method, shape, fitted), test, everyone)
+            equal = restored.shape == outputs.shape and np.allclose(restored, outputs, RESTORED_WITHIN, RESTORED_WITHIN)
+            _require(equal, "restore gives other outputs than the fit did; put all that predict uses into state()")
+            further = [RESTORES]
         if not learn:
-            return
+            return further
         probabilities = _predict(fit(others, LEARN), test, everyone)[:, 0]
         kept = agree(_predict(fitted, test, everyone), outputs)
         _require(kept, "a later fit changed an earlier one's predictions; keep each fit's state apart")
@@ -139,6 +225,22 @@ def _check_fits(method: Any, make: Callable[[int, np.random.Generator], Any], wh
     except Exception as error:
         error.add_note(where)
         raise
+    return further
+
+
+def _restore(method: Any, shape: Sequence[int], fitted: Any) -> Any:
+    """The fit as an exported model gives it: made from copies of its arrays, by another instance of the method."""
+    state = fitted.state()
+    _require(isinstance(state, Mapping), "state() must return a dict of names and NumPy arrays")
+    for name, array in state.items():
+        plain = isinstance(name, str) and isinstance(array, np.ndarray | np.generic) and not array.dtype.hasobject
+        _require(plain, f"state() gives {name!r}, which is not a named NumPy array of numbers or text")
+    try:
+        restored = method.model_copy(deep=True).restore(shape, {name: np.array(array) for name, array in state.items()})
+    except NotImplementedError as error:
+        raise ContractError("its fit has a state, but it cannot be restored; define restore()") from error
+    _require(isinstance(restored, type(fitted)), f"restore must return an adpatch.{type(fitted).__name__}")
+    return restored
 
 
 def _predict(fitted: Any, subjects: Crops | Encodings, rows: np.ndarray) -> np.ndarray:

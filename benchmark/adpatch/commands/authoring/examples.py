@@ -19,7 +19,7 @@ def training_set(repeat: int, count: int = 20) -> TrainingSet:
     volumes += 1
     volumes *= brain / np.float32(2)
     volumes[labels == 1] *= 1 - hole / np.float32(2)
-    return TrainingSet(box.shape, box.affine, labels, _stack(volumes), repeat)
+    return TrainingSet(box.shape, box.affine, labels, _stack(volumes), repeat, "", _covariates(labels, rng))
 
 
 def crops(shape: Shape, count: int, rng: np.random.Generator) -> Crops:
