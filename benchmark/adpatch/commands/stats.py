@@ -2,23 +2,51 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from adpatch.errors import InputError
+
 MAX_SUBJECTS = 10**9
+USAGE = (
+    "for a table of predictions give --positive and --negative (and --reference if you like); "
+    "for a table of scores give --train and --test"
+)
+
+
+def _count(meaning: str) -> Any:
+    return typer.Option(min=1, max=MAX_SUBJECTS, help=meaning)
 
 
 def stats(
-    scores: Annotated[Path, typer.Argument(help="A table with the columns arm, repeat and acc, as fractions.")],
-    train: Annotated[
-        int, typer.Option(min=1, max=MAX_SUBJECTS, help="Training subjects per repeat, in the smaller class.")
+    table: Annotated[
+        Path,
+        typer.Argument(
+            help="Predictions, with the columns arm, repeat, subject, label and probability. "
+            "Or scores, with the columns arm, repeat and acc."
+        ),
     ],
-    test: Annotated[int, typer.Option(min=1, max=MAX_SUBJECTS, help="Test subjects per repeat, in the smaller class.")],
+    train: Annotated[int | None, _count("For scores: training subjects per repeat, in the smaller class.")] = None,
+    test: Annotated[int | None, _count("For scores: test subjects per repeat, in the smaller class.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every statistic as JSON.")] = False,
+    positive: Annotated[int | None, _count("For predictions: patients in the whole cohort.")] = None,
+    negative: Annotated[int | None, _count("For predictions: controls in the whole cohort.")] = None,
+    reference: Annotated[
+        str | None, typer.Option(help="For predictions: test each arm against this one, instead of all pairs.")
+    ] = None,
 ) -> None:
-    """Test between the arms of a table of scores: the corrected t-test, and the paper's ANOVA."""
-    from adpatch.analysis.statistics.score_tests import as_text, summarise
+    """Test between arms: the verdict on AUC from predictions, or the tests on accuracy from scores."""
+    from adpatch.analysis.statistics import printout
+    from adpatch.analysis.statistics.prediction_file import verdict_on_file
+    from adpatch.analysis.statistics.score_file import read_scores
 
-    summary = summarise(scores, train, test)
-    print(json.dumps(summary, indent=2, allow_nan=False) if as_json else as_text(summary))
+    if positive and negative and not (train or test):
+        figures = printout.verdict_figures(verdict := verdict_on_file(table, positive, negative, reference))
+        text = printout.verdict_text(verdict)
+    elif train and test and not (positive or negative or reference):
+        figures = printout.accuracy_figures(read_scores(table), test / train, table)
+        text = printout.accuracy_text(figures)
+    else:
+        raise InputError(f"stats: {USAGE}")
+    print(json.dumps(figures, indent=2, allow_nan=False) if as_json else text)

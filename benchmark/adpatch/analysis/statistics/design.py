@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
 import pandas as pd
 
 from adpatch.suite.settings import SplitSettings
 
 CLASSES = (1, 0)  # every pair of counts here has the positive class first
 Counts = tuple[float, float]
+OVERLAP_SDS = 5  # random test sets almost never overlap by this many SDs more, or less, than expected
 
 
 class Kind(StrEnum):
@@ -59,6 +61,16 @@ def given_design(tests: pd.DataFrame, trained: Counts, people: int, kind: Kind =
     return Design(kind, (_effective(tests, 1), _effective(tests, 0)), trained, people)
 
 
+def infer_design(tests: pd.DataFrame, positive: int, negative: int) -> Design:
+    """The design, where only the test sets (as for `given_design`) and the counts of the whole cohort are known."""
+    always = tests[tests.groupby("subject")["repeat"].transform("size") == tests["repeat"].nunique()]
+    never_trained = class_counts(always.drop_duplicates("subject")["label"])
+    given = given_design(tests, (positive - never_trained[0], negative - never_trained[1]), positive + negative)
+    if given.kind is Kind.FIXED or not (_looks_random(tests, 1, positive) and _looks_random(tests, 0, negative)):
+        return given
+    return random_design(positive, negative)
+
+
 def class_counts(labels: pd.Series) -> tuple[int, int]:
     """How many of `labels` are positive, and how many negative."""
     return int((labels == 1).sum()), int((labels == 0).sum())
@@ -73,3 +85,18 @@ def _effective(tests: pd.DataFrame, label: int) -> float:
     rows = tests[tests["label"] == label]
     weights = (1 / rows.groupby("repeat")["subject"].transform("size")).groupby(rows["subject"]).sum()
     return float(weights.sum() ** 2 / (weights**2).sum()) if len(rows) else 0
+
+
+def _looks_random(tests: pd.DataFrame, label: int, cohort: int) -> bool:
+    """Whether one class's test sets overlap about as much as independent draws from `cohort` people would."""
+
+    def over_pairs(values: np.ndarray) -> float:
+        return (values.sum() ** 2 - (values**2).sum()) / 2
+
+    rows = tests[tests["label"] == label]
+    times, shares = rows["subject"].value_counts().to_numpy(), rows["repeat"].value_counts().to_numpy() / cohort
+    overlap = (times * (times - 1)).sum() / 2
+    # The overlap of two test sets is hypergeometric, and uncorrelated with that of any other two.
+    expected = cohort * over_pairs(shares)
+    variance = cohort**2 / max(cohort - 1, 1) * over_pairs(shares * (1 - shares))
+    return bool((overlap - expected) ** 2 <= OVERLAP_SDS**2 * variance)

@@ -9,7 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from adpatch._util.tables import read_table
-from adpatch.analysis.statistics.score_file import arms_and_repeats, read_scores
+from adpatch.analysis.statistics.score_file import read_scores, row_keys
 from adpatch.commands.gate.rules import Metric
 from adpatch.errors import InputError
 
@@ -93,7 +93,7 @@ def _read_manifest(path: Path) -> Manifest:
 
 def _read_resources(path: Path) -> pd.DataFrame:
     table = read_table(path, required=("arm", "repeat", *RESOURCES))
-    keys, problems = arms_and_repeats(table)
+    keys, problems = row_keys(table)
     if problems:
         raise InputError(*problems)
     return keys.assign(**{column: table.numbers(column) for column in RESOURCES}).set_index(["arm", "repeat"])
