@@ -1,1 +1,1 @@
-"""Executors: who calls a job. Local processes and Slurm differ in nothing else."""
+"""Runs jobs in worker processes, on this machine or on the nodes of a Slurm cluster."""

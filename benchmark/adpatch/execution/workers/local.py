@@ -23,7 +23,7 @@ def open_pool(arithmetic: Arithmetic, cards: Sequence[Card], store: Store) -> Po
 
 
 def run_jobs(pool: Pool, jobs: Sequence[Job], store: Store, finished: Callable[[str], None]) -> list[Failure]:
-    """Does the jobs in order. One that fails stops no other, unless the disk is full."""
+    """Does the jobs in order. When a job fails the others go on, unless the disk is full."""
     queue = deque(Work(job) for job in jobs)
     deaths: Counter[int] = Counter()
     assistants: Counter[int] = Counter()
@@ -45,7 +45,7 @@ def run_jobs(pool: Pool, jobs: Sequence[Job], store: Store, finished: Callable[[
         return Work(job, assisting=True)
 
     for work, result in pool.run(queue, note, assist):
-        if work.assisting:  # what went wrong for an assistant, the job's owner will meet too
+        if work.assisting:  # the job's owner will meet the same fault, and report it
             continue
         if isinstance(result, Died):
             deaths[id(work)] += 1

@@ -113,7 +113,7 @@ def _submit(tasks: Sequence[_OnNode], settings: Slurm, device: str, folder: Path
     )
     try:
         return [job.job_id for job in executor.submit_array(tasks)]
-    except submitit.core.utils.FailedJobError as error:
+    except RuntimeError as error:  # submitit has no public name for its errors
         raise InputError(f"Slurm refused the jobs: {str(error).strip()}\nChange the suite's `slurm:` keys") from error
 
 
@@ -132,12 +132,8 @@ def _outcome(job: Job, slurm_id: str, folder: Path, store: Store, finished: Call
     if not undone:
         return []
     task: Any = submitit.SlurmJob(folder, slurm_id)
-    outcome, result = (
-        submitit.core.utils.pickle_load(task.paths.result_pickle) if task.paths.result_pickle.exists() else ("", [])
-    )
-    failures = (
-        result if outcome == "success" and result else [Failure(undone, "its Slurm job ended before it was done")]
-    )
+    returned = task.paths.result_pickle.exists() and not task.exception()
+    failures = (task.result() if returned else []) or [Failure(undone, "its Slurm job ended before it was done")]
     for failure in failures:
         say(f"{job.label}: {failure.reason}\n{failure.detail}".strip() + f"\nSee {task.paths.stderr}.")
     return failures
