@@ -1,8 +1,10 @@
 """Needs a running Slurm: `nox -s slurm` starts one on loopback."""
 
 import os
+import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -16,6 +18,38 @@ RESOURCES = {"gpus": 0, "cpus": 1, "memory_gb": 2, "minutes": 10}
 def squeue(*options):
     command = ["squeue", "--noheader", "--array", "--format=%i", *options]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+
+def in_a_job(log, options, *command):
+    """Runs a command as a Slurm job, and returns what it printed."""
+    submit = ["sbatch", "--wait", f"--output={log}", *options, f"--wrap={shlex.join(command)}"]
+    assert subprocess.run(submit).returncode == 0, log.read_text()
+    return log.read_text()
+
+
+def test_a_job_knows_its_own_memory_and_cores(tmp_path):
+    script = "from adpatch.execution.workers import devices; print(devices.total_memory() // 2**20, devices.cores())"
+    for options, expected in ((["--mem-per-cpu=300M", "-c2"], "600 2"), (["--mem=700M", "-c1"], "700 1")):
+        assert in_a_job(tmp_path / "log", options, sys.executable, "-c", script).strip() == expected
+
+
+def test_a_run_can_be_submitted_from_inside_a_job(toy):
+    toy.change(slurm=RESOURCES, repeats=1)
+    command = sys.executable, "-m", "adpatch", *toy.arguments("--on", "slurm", "--shard", "0/1")
+    assert "2 jobs submitted" in in_a_job(toy.folder / "log", ["--mem=3G", "--cpus-per-task=2"], *command)
+    assert len(toy.events("network")) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "granted"),
+    [({}, "MinMemoryCPU=2G"), ({"mem-per-cpu": "3G"}, "MinMemoryCPU=3G"), ({"mem": "4G"}, "MinMemoryNode=4G")],
+)
+def test_memory_is_requested_as_the_site_wants_it(toy, options, granted):
+    toy.change(slurm=RESOURCES | {"options": options}, repeats=1, arms={"a": TOY})
+    assert toy.cli("--on", "slurm", "--shard", "0/1") == 0
+    (log,) = toy.work.rglob("*_log.err")
+    shown = subprocess.run(["scontrol", "show", "job", log.name.partition("_")[0]], capture_output=True, text=True)
+    assert granted in shown.stdout.split()
 
 
 def test_a_keras_arm_gives_the_same_predictions_locally_in_shards_and_on_slurm(toy):

@@ -1,27 +1,42 @@
-"""What there is to compute on, and the environment that makes a worker use it."""
+"""What there is to compute on: the cards, the cores and the memory, and how many workers they can take."""
 
 import os
-import shutil
-import subprocess
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
+import pynvml
 from joblib import cpu_count
 
 from adpatch.errors import InputError
 
-WORKERS_PER_CARD = 4  # one network of this size leaves a large card mostly idle
 CPU_INSTEAD = "or pass --device cpu"
+
+WORKERS_PER_CARD = 4  # one network of this size leaves a large card mostly idle
+WORKSPACE_BYTES = 2 * 2**30  # the most scratch memory that one convolution may ask for
+CONTEXT_BYTES = 2**30  # allowed for a process's CUDA context and libraries, which its memory cap does not cover
+
+# TensorFlow's kernels reach newer cards as PTX, which only a recent driver can compile.
+# Each row: from this compute capability on, this driver is needed, which brings this version of CUDA.
+DRIVERS = ((10, 570, 12080), (9, 555, 12050), (0, 525, 12000))
 
 
 @dataclass(frozen=True)
 class Card:
+    """An NVIDIA card, or a MIG slice of one, as it was before our workers started."""
+
     id: str  # as CUDA_VISIBLE_DEVICES takes it
     name: str
-    memory: int
+    memory: int  # free bytes, or 0 if the card does not tell
+    capacity: int = 0  # all its bytes
+    exclusive: bool = False  # in Exclusive_Process mode
+    capability: int = 0  # the major compute capability
+    driver: str = "0"
+    cuda: int = 0  # the newest CUDA that the driver's library supports: 12050 is 12.5
 
 
 @dataclass(frozen=True)
@@ -34,35 +49,96 @@ class Arithmetic:
 
 
 def find_cards(device: str, *, insist: bool = True) -> list[Card]:
-    """The cards to use; none means the CPU. With `insist`, a card that lacks a driver is an error too."""
+    """Lists the cards that `--device` and CUDA_VISIBLE_DEVICES allow, and that can take another process.
+
+    Args:
+        device: "auto", "cpu" or "gpu".
+        insist: Whether "auto" refuses the CPU on a machine whose card cannot be reached.
+
+    Returns:
+        The cards. An empty list means the CPU.
+
+    Raises:
+        InputError: A card is wanted, and none can be used.
+    """
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    hidden = device == "cpu" or visible in ("", "-1", "NoDevFiles")
-    cards = [] if hidden else _listed_cards(visible, insist)
-    if not cards and not hidden and insist and _card_on_bus():
-        raise InputError(
-            "This machine has an NVIDIA card, but no driver for it is in reach. Install the driver, give a container "
-            f"`--gpus all` (Apptainer: `--nv`), {CPU_INSTEAD}"
-        )
-    if not cards and device == "gpu":
-        raise InputError(f"--device gpu: no NVIDIA card is visible; run `adpatch-bench doctor`, {CPU_INSTEAD}")
-    return cards
-
-
-def _listed_cards(visible: str | None, insist: bool) -> list[Card]:
-    if not shutil.which("nvidia-smi"):
+    if device == "cpu":
         return []
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    if answer.returncode and insist and _card_on_bus():
-        cause = (answer.stdout + answer.stderr).strip()
-        raise InputError(f"An NVIDIA card is present, but nvidia-smi fails: {cause}\nMend the driver, {CPU_INSTEAD}")
-    rows = [line.split(", ") for line in answer.stdout.splitlines() if not answer.returncode]
-    cards = []
-    for wanted in visible.split(",") if visible and rows else [row[1] for row in rows]:
-        # A MIG slice is not listed, and neither is its memory.
-        row = next((row for row in rows if wanted == row[0] or row[1].startswith(wanted)), [*rows[0][:3], ""])
-        cards.append(Card(wanted, row[2], int(row[3]) * 2**20 if row[3].isdigit() else 0))
-    return cards
+    problem = ""
+    if visible not in ("", "-1", "NoDevFiles"):
+        try:
+            listed = _query_cards(visible)
+        except pynvml.NVMLError as error:
+            listed = []
+            if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and _card_on_bus():
+                problem = f"This machine has an NVIDIA card, but its driver fails ({error}). Mend the driver"
+        if cards := [card for card, available in listed if available]:
+            return cards
+        if listed:
+            problem = (
+                "No card can take another process: each is in Prohibited mode, or in Exclusive_Process mode and in "
+                "use. Wait until one is free"
+            )
+        elif not problem and _card_on_bus():
+            problem = (
+                "This machine has an NVIDIA card, but it is not in reach. Install the driver, check "
+                "CUDA_VISIBLE_DEVICES, give a container `--gpus all` (Apptainer: `--nv`)"
+            )
+    if problem and (insist or device == "gpu"):
+        raise InputError(f"{problem}, {CPU_INSTEAD}")
+    if device == "gpu":
+        raise InputError(f"--device gpu: no NVIDIA card is visible; run `adpatch-bench doctor`, {CPU_INSTEAD}")
+    return []
+
+
+def _query_cards(visible: str | None) -> list[tuple[Card, bool]]:
+    """Each visible card, and whether it can take another process."""
+    pynvml.nvmlInit()
+    try:
+        return [_describe(handle, whole) for handle, whole in _handles(visible)]
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _handles(visible: str | None) -> Iterator[tuple[Any, Any]]:
+    """Each visible device, with the whole card that it is a part of."""
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    by_index = {str(index): handle for index, handle in enumerate(handles)}
+    for wanted in dict.fromkeys(visible.replace(" ", "").split(",")) if visible else by_index:
+        if wanted.startswith("MIG-"):
+            part = pynvml.nvmlDeviceGetHandleByUUID(wanted)
+            yield part, pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(part)
+        elif wanted in by_index:
+            yield by_index[wanted], by_index[wanted]
+        elif wanted and (named := [each for each in handles if pynvml.nvmlDeviceGetUUID(each).startswith(wanted)]):
+            yield named[0], named[0]
+        else:
+            return  # CUDA, too, stops at the first name that it does not know
+
+
+def _describe(handle: Any, whole: Any) -> tuple[Card, bool]:
+    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    mode = _if_supported(pynvml.nvmlDeviceGetComputeMode, handle)
+    card = Card(
+        id=pynvml.nvmlDeviceGetUUID(handle),
+        name=pynvml.nvmlDeviceGetName(handle),
+        memory=memory.free if memory else 0,
+        capacity=memory.total if memory else 0,
+        exclusive=mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+        capability=pynvml.nvmlDeviceGetCudaComputeCapability(whole)[0],
+        driver=pynvml.nvmlSystemGetDriverVersion(),
+        cuda=_if_supported(pynvml.nvmlSystemGetCudaDriverVersion_v2) or 0,
+    )
+    taken = card.exclusive and _if_supported(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    return card, not taken and mode != pynvml.NVML_COMPUTEMODE_PROHIBITED
+
+
+def _if_supported(query: Callable[..., Any], *arguments: Any) -> Any:
+    """MIG slices, virtual cards and WSL each refuse some queries."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
 
 
 def _card_on_bus() -> bool:
@@ -70,56 +146,95 @@ def _card_on_bus() -> bool:
     return any((d / "vendor").read_text() == "0x10de\n" and (d / "class").read_text()[:4] == "0x03" for d in devices)
 
 
+def require_driver(cards: Sequence[Card]) -> None:
+    """Raises InputError if the driver is too old for TensorFlow on one of the cards."""
+    problems = []
+    for card in cards:
+        driver, cuda = next((driver, cuda) for capability, driver, cuda in DRIVERS if card.capability >= capability)
+        # NVIDIA's forward compatibility package brings a newer CUDA to an old driver.
+        if int(card.driver.partition(".")[0]) < driver and card.cuda < cuda:
+            problems.append(
+                f"{card.name}: TensorFlow needs NVIDIA driver {driver} or newer for this card, and this machine has "
+                f"{card.driver}; upgrade the driver, {CPU_INSTEAD}"
+            )
+    if problems:
+        raise InputError(*problems)
+
+
+def cores() -> int:
+    """The cores that this process may use, within a container's or a Slurm job's limit."""
+    return min(cpu_count(), _slurm_number("SLURM_CPUS_ON_NODE") or cpu_count())
+
+
 def total_memory() -> int:
-    limits = [psutil.virtual_memory().total]
-    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):  # a container's
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    if allocated := os.environ.get("SLURM_MEM_PER_NODE"):
-        limits.append(int(allocated) * 2**20 or limits[0])
-    return min(limits)
+    """The bytes that this process and its workers may use, within a container's or a Slurm job's limit."""
+    megabytes = (
+        _slurm_number("SLURM_MEM_PER_NODE"),
+        _slurm_number("SLURM_MEM_PER_CPU") * _slurm_number("SLURM_CPUS_ON_NODE"),
+        _slurm_number("SLURM_MEM_PER_GPU") * _slurm_number("SLURM_GPUS_ON_NODE"),
+    )
+    allocated = [number * 2**20 for number in megabytes if number]  # to Slurm, 0 means all
+    return min([psutil.virtual_memory().total, *_cgroup_limits(), *allocated])
 
 
-def worker_count(cards: Sequence[Card], memory: int) -> int:
-    """How many workers that each need `memory` bytes to start."""
-    count = min(cpu_count(), int(0.9 * total_memory() / memory))
+def _slurm_number(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of our control group, and of every group that holds it."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # version 2
+            mount, file = "sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        inner = Path(group.lstrip("/"))
+        for folder in (inner, *inner.parents):
+            with suppress(OSError, ValueError):  # the group is hidden from us, or its limit is "max"
+                yield int((root / mount / folder / file).read_text())
+
+
+def worker_count(
+    cards: Sequence[Card], memory: int, *, card_memory: int | None = None, wanted: int | None = None
+) -> int:
+    """Chooses how many workers to start.
+
+    Args:
+        cards: The cards to share. An empty list means the CPU.
+        memory: The bytes of host memory that a worker needs.
+        card_memory: The bytes that a worker's tensors need on a card. By default this is `memory`.
+        wanted: The user's `--jobs`. On cards it is lowered until every worker has room for its whole workspace,
+            because TensorFlow would otherwise choose other algorithms, and the predictions could change.
+    """
+    count = wanted or min(cores(), int(0.9 * total_memory() / memory))
     if cards:
-        per_card = min(WORKERS_PER_CARD, *(card.memory // memory for card in cards))
-        count = min(count, len(cards) * max(per_card, 1))
+        needed = (memory if card_memory is None else card_memory) + WORKSPACE_BYTES + CONTEXT_BYTES
+        room = sum(min(card.memory // needed, 1 if card.exclusive else wanted or WORKERS_PER_CARD) for card in cards)
+        count = min(count, room + sum(not card.memory for card in cards))
     return max(count, 1)
 
 
-def environment(arithmetic: Arithmetic, card: Card | None, home: Path) -> dict[str, str]:
-    """A worker's variables. Libraries read them when they load, so they must be set before it starts."""
-    reduced = arithmetic.precision == "tensorfloat32"
-    variables = {
-        "KERAS_BACKEND": arithmetic.backend,
-        "KERAS_HOME": str(home / "keras"),  # a user's keras.json could change the results
-        "TF_CPP_MIN_LOG_LEVEL": "1",
-        "TF_ENABLE_ONEDNN_OPTS": "1",
-        "TF_DETERMINISTIC_OPS": str(int(arithmetic.deterministic)),
-        # An operation on several threads sums in an order that depends on their number. So each gets one thread,
-        # and spare cores run other operations.
-        **dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-        "TF_NUM_INTEROP_THREADS": str(min(cpu_count(), 4)),
-        # Without these, glibc returns each step's tensors to the kernel and faults them in again.
-        "GLIBC_TUNABLES": ":".join(
-            f"glibc.malloc.{setting}"
-            for setting in ("hugetlb=1", "arena_max=1", f"mmap_threshold={2**25}", f"trim_threshold={2**29}")
-        ),
-        "CUDA_VISIBLE_DEVICES": card.id if card else "-1",
-        "JAX_PLATFORMS": "cuda" if card else "cpu",
-        "ADPATCH_CARD": card.name if card else "",
-    }
-    if card:
-        flags = ["--xla_gpu_deterministic_ops=true"] if arithmetic.deterministic else []
-        variables |= {
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi counts
-            "CUDA_CACHE_PATH": str(home / "cuda"),
-            "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # workers share a card
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-            "XLA_FLAGS": " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip(),
-            "JAX_DEFAULT_MATMUL_PRECISION": arithmetic.precision,
-            **({} if reduced else {"NVIDIA_TF32_OVERRIDE": "0"}),
-        }
-    return variables
+def share_cards(cards: Sequence[Card], workers: int) -> list[tuple[Card, int]]:
+    """Gives each worker a card, and a cap in bytes on the memory that it takes there.
+
+    Each worker in turn goes to the card where its share is largest. A card in Exclusive_Process mode takes one worker,
+    so the list may be shorter than `workers`. The cap is 0 where a card does not tell its memory.
+    """
+    chosen: list[Card] = []
+    load: Counter[Card] = Counter()
+
+    def preference(card: Card) -> tuple[bool, float, int]:
+        unknown_and_idle = not card.memory and not load[card]
+        return unknown_and_idle, card.memory / (load[card] + 1), -load[card]
+
+    for _ in range(workers):
+        if candidates := [card for card in cards if not (card.exclusive and load[card])]:
+            chosen.append(max(candidates, key=preference))
+            load[chosen[-1]] += 1
+    shares = [(card, card.memory // load[card]) for card in chosen]
+    return [(card, max(share - CONTEXT_BYTES, share // 2)) for card, share in shares]

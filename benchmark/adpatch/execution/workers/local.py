@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from adpatch._util.console import say
@@ -11,23 +11,70 @@ from adpatch._util.store import Store
 from adpatch.errors import InputError
 from adpatch.execution.job import Failure, Job
 from adpatch.execution.work import Work
-from adpatch.execution.workers.devices import CPU_INSTEAD, Arithmetic, Card, environment
-from adpatch.execution.workers.pool import Died, Pool
+from adpatch.execution.workers.devices import CPU_INSTEAD, Arithmetic, Card, require_driver, share_cards
+from adpatch.execution.workers.environment import card_variables, cpu_variables
+from adpatch.execution.workers.pool import Died, NoWorkerError, Pool
+from adpatch.execution.workers.worker import check_device
 
-ATTEMPTS = 2  # of a job whose worker dies
+
+class _CardPool(Pool):
+    """Workers on cards. Each one's card and memory cap depend on how many workers there are."""
+
+    def __init__(self, arithmetic: Arithmetic, cards: Sequence[Card], home: Path, log: Path) -> None:
+        super().__init__([], log)
+        self.cards, self.variables = cards, partial(card_variables, arithmetic, home)
+
+    def slots(self) -> list[dict[str, str]]:
+        return [self.variables(card, cap) for card, cap in share_cards(self.cards, self.size)]
 
 
 def open_pool(arithmetic: Arithmetic, cards: Sequence[Card], store: Store) -> Pool:
-    places: Sequence[Card | None] = cards or [None]
-    return Pool([environment(arithmetic, card, store.root / "home") for card in places], store.root / "workers.log")
+    """Makes a pool for the cards, or for the CPU if there are none. It starts no worker yet.
+
+    Raises:
+        InputError: The driver is too old for a card.
+    """
+    home, log = store.root / "home", store.root / "workers.log"
+    if not cards:
+        return Pool([cpu_variables(arithmetic, home)], log)
+    if arithmetic.backend == "tensorflow":
+        require_driver(cards)
+    return _CardPool(arithmetic, cards, home, log)
+
+
+def require_working(pool: Pool, cards: Sequence[Card]) -> None:
+    """Starts as many workers as there are cards, and raises InputError unless each can train on its card."""
+    if not cards:
+        return
+    start = pool.log.stat().st_size if pool.log.exists() else 0
+    size, pool.size = pool.size, len(cards)
+    faults = []
+    with suppress(NoWorkerError):
+        faults = pool.map([partial(check_device) for _ in cards])
+    pool.size = size
+    if problems := [*pool.unusable.values(), *(f"A card cannot be used: {fault}" for fault in faults if fault)]:
+        logged = pool.log.read_bytes()[start:].decode(errors="replace").splitlines()[-5:]
+        way_out = f"Run `adpatch-bench doctor` to see what is missing, {CPU_INSTEAD}"
+        raise InputError(*problems, *(f"  {line[:300]}" for line in logged), way_out)
 
 
 def run_jobs(pool: Pool, jobs: Sequence[Job], store: Store, finished: Callable[[str], None]) -> list[Failure]:
-    """Does the jobs in order. When a job fails the others go on, unless the disk is full."""
+    """Does the jobs in order, and returns the failures.
+
+    When a job fails the others go on, unless the disk is full or no card is left. A job is tried once more, on a new
+    worker, if its worker died, ran out of memory or broke its CUDA context.
+
+    Args:
+        pool: The workers.
+        jobs: What to do.
+        store: Where the fits and the reasons of failures go.
+        finished: Is called with the key of each fit that is done.
+    """
     queue = deque(Work(job) for job in jobs)
-    deaths: Counter[int] = Counter()
+    retried: set[int] = set()
     assistants: Counter[int] = Counter()
     done: set[str] = set()
+    lost: set[int] = set()
     failures: list[Failure] = []
 
     def note(key: str) -> None:
@@ -44,23 +91,38 @@ def run_jobs(pool: Pool, jobs: Sequence[Job], store: Store, finished: Callable[[
         assistants[id(job)] += 1
         return Work(job, assisting=True)
 
-    for work, result in pool.run(queue, note, assist):
-        if work.assisting:  # the job's owner will meet the same fault, and report it
-            continue
-        if isinstance(result, Died):
-            deaths[id(work)] += 1
-            if deaths[id(work)] < ATTEMPTS:
-                say(f"{work.job.label}: {result}. Trying once more.")
+    def give_up(reason: str) -> list[Failure]:
+        pool.close()
+        return [Failure([fit.key for job in jobs for fit in job.fits], reason), *failures]
+
+    try:
+        for work, result in pool.run(queue, note, assist, _spoiling):
+            for slot in pool.unusable.keys() - lost:
+                say(f"{pool.unusable[slot]}. The run goes on without that worker.")
+                lost.add(slot)
+            if work.assisting:  # the job's owner will meet the same fault, and report it
+                continue
+            if (fault := result if isinstance(result, Died) else _spoiling(result)) and id(work) not in retried:
+                say(f"{work.job.label}: {fault}. Trying once more, on a new worker.")
+                retried.add(id(work))
                 queue.append(work)
                 continue
-            result = [Failure([fit.key for fit in work.job.fits], str(result), f"See {pool.log}.")]
-        for failure in result:
-            _announce(work.job, failure, store)
-        failures += result
-        if full := next((failure for failure in result if failure.disk_full), None):
-            pool.close()
-            return [Failure([fit.key for job in jobs for fit in job.fits], full.reason), *failures]
+            if isinstance(result, Died):
+                result = [Failure([fit.key for fit in work.job.fits], str(result), f"See {pool.log}.")]
+            for failure in result:
+                _announce(work.job, failure, store)
+            failures += result
+            if full := next((failure for failure in result if failure.disk_full), None):
+                return give_up(full.reason)
+    except NoWorkerError as error:
+        say(f"{error}\nNo worker is left. Run `adpatch-bench doctor`, and then the same command again.")
+        return give_up("no worker could use its GPU any longer")
     return failures
+
+
+def _spoiling(failures: list[Failure]) -> str:
+    """The reason of a failure after which the worker must be replaced, or ""."""
+    return next((failure.reason for failure in failures if getattr(failure, "spoils_worker", False)), "")
 
 
 def _announce(job: Job, failure: Failure, store: Store) -> None:
@@ -68,33 +130,3 @@ def _announce(job: Job, failure: Failure, store: Store) -> None:
     with suppress(OSError):  # for a later `report`
         for key in {fit.key for fit in job.fusions} & set(failure.keys):
             store.save("failures", key, failure.reason)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A worker's task: a real Conv3D backward pass. Returns what went wrong, or nothing."""
-
-    on_gpu: bool
-
-    def __call__(self, _: Callable[[str], None]) -> str:
-        try:
-            from adpatch.training.probe import backward_pass
-
-            return "" if backward_pass() == self.on_gpu else "the backend does not see the card"
-        except Exception as error:
-            return f"{type(error).__name__}: {str(error).strip()[-600:]}"
-
-
-def require_working(pool: Pool, cards: Sequence[Card]) -> None:
-    """With one library missing, a backend only warns, and trains on the CPU."""
-    size, pool.size = pool.size, len(cards)
-    start = pool.log.stat().st_size if pool.log.exists() else 0
-    faults = pool.map([Probe(on_gpu=True) for _ in cards])
-    pool.size = size
-    if problems := [f"{card.name} cannot be used: {fault}" for card, fault in zip(cards, faults, strict=True) if fault]:
-        way_out = f"Install adpatch-bench with its `cuda` extra, run `adpatch-bench doctor` for more, {CPU_INSTEAD}"
-        raise InputError(*problems, *_last_lines(pool.log, start), way_out)
-
-
-def _last_lines(log: Path, start: int) -> list[str]:
-    return [f"  {line[:300]}" for line in log.read_bytes()[start:].decode(errors="replace").splitlines()[-5:]]

@@ -1,11 +1,13 @@
-"""Runs jobs as Slurm arrays, through submitit. The store is the only channel back, so a run may detach and return."""
+"""Runs jobs as Slurm arrays, through submitit. Fits come back through the store, so a run may detach."""
 
 import getpass
 import json
+import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from math import ceil
@@ -23,10 +25,16 @@ from adpatch.suite.slurm_settings import Slurm
 
 ARRAY_SIZE = 1000  # Slurm's default limit
 MAX_POLL_SECONDS = 30
+MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}
+GPU_OPTIONS = {"gres", "gpus", "gpus-per-node", "gpus-per-task"}
+# These say where the cluster is, and what the user's defaults are. They describe no job.
+SITE_VARIABLES = "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_"
 
 
 @dataclass(frozen=True)
 class _OnNode:
+    """What a Slurm task runs: one job, on workers of its own."""
+
     job: Job
     arithmetic: Arithmetic
     device: str
@@ -51,6 +59,7 @@ class _OnNode:
 
 
 def require_slurm() -> None:
+    """Raises InputError unless jobs can be submitted from here."""
     if not find_spec("submitit"):
         raise InputError("--on slurm: submitit is not installed; install adpatch-bench with its `slurm` extra")
     if not shutil.which("sbatch"):
@@ -66,7 +75,20 @@ def run_on_slurm(
     folder: Path,
     finished: Callable[[str], None],
 ) -> list[Failure]:
-    """Submits the jobs that are not queued already, and waits for all."""
+    """Submits the jobs that are not queued already, waits for all of them, and returns the failures.
+
+    Args:
+        jobs: What to do. Each becomes one task of an array.
+        settings: What each task asks of the cluster.
+        arithmetic: How the workers compute.
+        device: "cpu" or "gpu".
+        workers: How many workers each task starts.
+        folder: Where the logs and the record of submissions go.
+        finished: Is called with the key of each fit that is done.
+
+    Raises:
+        InputError: Slurm does not answer, or refuses the jobs.
+    """
     store = Store(jobs[0].work)
     names = [digest([fit.key for fit in job.fits]) for job in jobs]
     record = folder / "submitted.json"
@@ -100,21 +122,45 @@ def _submit(tasks: Sequence[_OnNode], settings: Slurm, device: str, folder: Path
     import submitit
 
     executor = submitit.SlurmExecutor(folder, max_num_timeout=20)
-    options = {"partition": settings.partition, "account": settings.account, "requeue": True, **settings.options}
     executor.update_parameters(
         job_name="adpatch",
         time=settings.minutes,
         cpus_per_task=settings.cpus,
-        mem=f"{ceil(settings.memory_gb * 1024)}M",
         array_parallelism=settings.parallel,
         setup=settings.setup,
-        additional_parameters={name: value for name, value in options.items() if value is not None}
-        | ({"gres": settings.options.get("gres", "gpu:1")} if device == "gpu" else {}),
+        wckey=None,  # submitit's default is refused where workload keys are enforced
+        additional_parameters=_sbatch_options(settings, device),
     )
     try:
-        return [job.job_id for job in executor.submit_array(tasks)]
+        with _outside_any_job():
+            return [job.job_id for job in executor.submit_array(tasks)]
     except RuntimeError as error:  # submitit has no public name for its errors
         raise InputError(f"Slurm refused the jobs: {str(error).strip()}\nChange the suite's `slurm:` keys") from error
+
+
+def _sbatch_options(settings: Slurm, device: str) -> dict[str, Any]:
+    """Our own request for memory or a card is left out if the suite's `options` make one."""
+    given = {name.lstrip("-").replace("_", "-"): value for name, value in settings.options.items()}
+    options: dict[str, Any] = {"partition": settings.partition, "account": settings.account, "requeue": True}
+    if not given.keys() & MEMORY_OPTIONS:
+        options["mem-per-cpu"] = f"{ceil(settings.memory_gb * 1024 / settings.cpus)}M"
+    if device == "gpu" and not given.keys() & GPU_OPTIONS:
+        options["gres"] = "gpu:1"
+    return {name: value for name, value in (options | given).items() if value is not None}
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Hides the variables of the job that we run in, if any. New jobs would inherit them, and `srun` would fail."""
+    from submitit.helpers import clean_env
+
+    if "SLURM_JOB_ID" not in os.environ:
+        yield
+        return
+    kept = {name: value for name, value in os.environ.items() if name.startswith(SITE_VARIABLES)}
+    with clean_env(extra_names=["CUDA_VISIBLE_DEVICES"]):
+        os.environ.update(kept)
+        yield
 
 
 def _queued() -> set[str] | None:

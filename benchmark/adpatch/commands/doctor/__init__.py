@@ -8,7 +8,7 @@ from adpatch.errors import ExitCode
 
 def doctor(device: DeviceOption = Device.auto) -> None:
     """Run a real Conv3D backward pass, and name what is missing."""
-    from adpatch.execution.workers.examination import examine
+    from adpatch.commands.doctor.basic import examine
 
     healthy = True
     for state, finding in examine(device.value):
