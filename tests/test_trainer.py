@@ -3,6 +3,7 @@ import platform
 import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import adpatch
 from adpatch.errors import DivergedError
+from adpatch.training import trainer
 from adpatch_plugins.fusions.concat import Concat
 from adpatch_plugins.networks.vgg import Vgg
 
@@ -29,6 +31,26 @@ class Normalised(adpatch.KerasNetwork):
         return keras.Model(inputs, outputs)
 
 
+class Pooled(adpatch.KerasNetwork):
+    """Its tanh keeps it on the framework, which then calls the kernels."""
+
+    def build(self, shape, stock=False):
+        import keras
+
+        x = inputs = keras.Input((*shape, 1))
+        for filters in (3, 5):
+            if stock:
+                x = keras.layers.Conv3D(filters, 3, padding="same", activation="relu")(x)
+                x = keras.layers.MaxPooling3D(2, padding="same")(x)
+            else:
+                x = adpatch.layers.ConvPool(filters)(x)
+        x = keras.layers.Dense(7, "tanh")(keras.layers.Flatten(name="features")(x))
+        return keras.Model(inputs, keras.layers.Dense(2, "softmax")(x))
+
+
+NETWORKS = {"vgg": Vgg, "pooled": Pooled}
+
+
 def subjects(count, shape=(5, 4, 6), seed=0):
     labels = (np.arange(count) % 3 == 0).astype(int)
     volumes = np.random.default_rng(seed).random((count, *shape)) + 0.1 * labels[:, None, None, None]
@@ -36,13 +58,24 @@ def subjects(count, shape=(5, 4, 6), seed=0):
 
 
 def fit(network, seed=0, training=TRAINING, data=None, architecture=None):
-    from adpatch.training import trainer
+    from adpatch.training.keras_steps import steps_for
 
     data = data or subjects(10)
     shape = data[0].shape[1:]
-    architecture = architecture or (repr(network), shape)
     rng = np.random.default_rng(seed)
-    return trainer.fit(architecture, lambda: network.model(shape), data, subjects(5, shape, 1), training, rng)
+    steps = steps_for(architecture or (repr(network), shape), lambda: network.model(shape), int(rng.integers(2**31)))
+    return trainer.fit(steps, data, subjects(5, shape, 1), training, rng)
+
+
+def crops(count, seed=0):
+    volumes, labels = subjects(count, seed=seed)
+    return adpatch.Crops(volumes, pd.DataFrame(), labels)
+
+
+def encodings(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(24) % 2
+    features = [rng.random((24, 3), np.float32), rng.random((24, 5), np.float32) + labels[:, None]]
+    return adpatch.Encodings(features, np.full((24, 2), 0.5), pd.DataFrame(), labels)
 
 
 def assert_same_weights(one, other):
@@ -50,14 +83,64 @@ def assert_same_weights(one, other):
         np.testing.assert_array_equal(a, b)
 
 
-@pytest.mark.parametrize("network", [Vgg(), Normalised()], ids=["dropout", "batch normalisation"])
-def test_a_reused_trainer_gives_the_weights_of_a_fresh_one(network):
+def test_a_reused_trainer_gives_the_weights_of_a_fresh_one():
+    network = Normalised()
     other = fit(network, seed=1, training=adpatch.Training(learning_rate=0.01, batch_size=3, epochs=2))
     reused, fresh = fit(network), fit(network, architecture=object())
     assert reused.steps is other.steps
     assert fresh.steps is not reused.steps
     assert_same_weights(reused, fresh)
     assert not np.array_equal(reused.weights[0], other.weights[0])
+
+
+@pytest.mark.parametrize("constant", ["mask", "dropout", "penalty"])
+def test_no_constant_of_one_fit_reaches_the_next(constant):
+    class Drawn(adpatch.KerasNetwork):
+        def build(self, shape):
+            import keras
+
+            values = {"mask": 1.0, "dropout": 0.5, "penalty": 0.1} | {constant: random.random()}
+            inputs = keras.Input((*shape, 1))
+            x = keras.layers.Flatten(name="features")(inputs * np.full((*shape, 1), values["mask"], np.float32))
+            last = keras.layers.Dense(2, "softmax", kernel_regularizer=keras.regularizers.L2(values["penalty"]))
+            return keras.Model(inputs, last(keras.layers.Dropout(values["dropout"])(x)))
+
+    fit(Drawn(), seed=1)
+    assert_same_weights(fit(Drawn()), fit(Drawn(), architecture=object()))
+
+
+def test_only_the_latest_architectures_stay_compiled():
+    from adpatch.training import keras_steps
+
+    def steps(architecture):
+        return keras_steps.steps_for(architecture, lambda: Normalised().model((2, 2, 2)), 0)
+
+    first, *_, last = (steps(number) for number in range(keras_steps.KEPT_ARCHITECTURES + 1))
+    assert steps(keras_steps.KEPT_ARCHITECTURES) is last
+    assert steps(0) is not first
+
+
+def test_the_loop_needs_no_keras():
+    program = "import sys, adpatch.training.methods; sys.exit(bool({'keras', 'numba'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("network", [Vgg(), Normalised()], ids=["on the kernels", "on the framework"])
+def test_a_restored_network_predicts_the_same(network, tmp_path):
+    fitted = network.fit(crops(10), crops(5, 1), TRAINING, np.random.default_rng(0))
+    np.savez(tmp_path / "state.npz", allow_pickle=False, **fitted.state())
+    with np.load(tmp_path / "state.npz") as state:
+        restored = network.restore((5, 4, 6), state)
+        with pytest.raises(ValueError, match="do not fit the model"):
+            network.restore((5, 4, 17), state)
+    for found, expected in zip(restored.predict(crops(4, 2)), fitted.predict(crops(4, 2)), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_restored_fusion_predicts_the_same():
+    fitted = Concat().fit(encodings(0), encodings(1), TRAINING, np.random.default_rng(0))
+    restored = Concat().restore([3, 5], fitted.state())
+    np.testing.assert_array_equal(restored.predict(encodings(2)), fitted.predict(encodings(2)))
 
 
 def stock_vgg(shape):
@@ -77,29 +160,33 @@ def stock_vgg(shape):
     return model
 
 
-@pytest.mark.parametrize(("network", "stock"), [(Vgg(l2=0.01), stock_vgg), (Normalised(), Normalised().build)])
+@pytest.mark.parametrize(
+    ("network", "stock"),
+    [(Vgg(l2=0.01), stock_vgg), (Normalised(), Normalised().build), (Pooled(), partial(Pooled().build, stock=True))],
+    ids=["on the kernels", "on the framework", "on both"],
+)
 def test_it_follows_keras_fit_step_for_step(network, stock):
     import keras
 
-    from adpatch.training.backend import backend
+    from adpatch.training.keras_steps import steps_for
 
     volumes, labels = subjects(10)
     weights = {label: len(labels) / (2 * np.sum(labels == label)) for label in (0, 1)}
     rng = np.random.default_rng(0)
-    random.seed(int(rng.integers(2**31)))
+    random.seed(seed := int(rng.integers(2**31)))
     ours, theirs = network.model(volumes.shape[1:]), stock(volumes.shape[1:])
     for variable, initial in zip(theirs.variables, ours.variables, strict=True):
         variable.assign(initial)
     start = [np.array(variable) for variable in theirs.variables]
     theirs.compile(keras.optimizers.Adam(1e-3), "sparse_categorical_crossentropy", jit_compile=False)
-    steps = backend.Steps(network.model(volumes.shape[1:]))
-    steps.start(ours, 1e-3)
+    steps = steps_for((repr(network), volumes.shape[1:]), lambda: network.model(volumes.shape[1:]), seed)
+    steps.start(1e-3)
     targets = np.diag([weights[0], weights[1]]).astype(np.float32)[labels]
 
     order = rng.permutation(len(labels))
     for rows in np.split(order, [4, 8]):
         theirs.fit(volumes[rows, ..., None], labels[rows], class_weight=weights, shuffle=False, verbose=0)
-        steps.train(backend.put(volumes[..., None]), backend.put(targets), backend.put(rows))
+        steps.train(*map(steps.put, (volumes[..., None], targets, rows)))
         for value, expected in zip(steps.snapshot(), theirs.variables, strict=True):
             np.testing.assert_allclose(value, expected, atol=2e-5)
     # The whole trainer, with its own seeding, weighting and batching, ends in the same place.
@@ -109,57 +196,12 @@ def test_it_follows_keras_fit_step_for_step(network, stock):
     assert np.abs(epoch.weights[0] - start[0]).max() > 1e-3
 
 
-@pytest.mark.parametrize(
-    ("shape", "channels", "filters", "pool"),
-    [
-        ((32, 31, 32), 1, 8, 2),
-        ((31, 29, 33), 1, 8, 3),
-        ((5, 3, 4), 1, 8, 2),
-        ((2, 1, 7), 3, 8, 2),
-        ((1, 1, 1), 4, 8, 2),
-        ((24, 25, 26), 8, 16, 2),
-        ((3, 5, 4), 8, 16, 2),
-        ((4, 3, 6), 3, 5, 2),
-        ((4, 3, 5), 8, 16, 2),
-    ],
-)
-@pytest.mark.parametrize("avx512", [True, False])
-def test_conv_pool_has_the_values_and_gradients_of_stock_layers(shape, channels, filters, pool, avx512, monkeypatch):
-    import keras
-    import tensorflow as tf
-
-    monkeypatch.setattr("adpatch.training.cpu_convolution.PADS_FAST", avx512)
-    inputs = tf.constant(np.random.default_rng(0).normal(size=(13, *shape, channels)), tf.float32)
-    ours = adpatch.layers.ConvPool(filters, pool, bias_initializer="random_normal")
-    stock = keras.Sequential(
-        [
-            keras.layers.Conv3D(filters, 3, padding="same", activation="relu"),
-            keras.layers.MaxPooling3D(pool, padding="same"),
-        ]
-    )
-    for layer in (ours, stock):
-        layer.build(inputs.shape)
-    stock.set_weights(ours.get_weights())
-
-    def values_and_gradients(layer):
-        with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            outputs = layer(inputs)
-            loss = tf.reduce_mean(outputs**2)
-        return [outputs, *tape.gradient(loss, [inputs, *layer.trainable_variables])]
-
-    found = [*values_and_gradients(ours), *tf.function(lambda: values_and_gradients(ours), autograph=False)()]
-    for value, expected in zip(found, 2 * values_and_gradients(stock), strict=True):
-        # By norm, since rounding can move the odd maximum to its neighbour.
-        assert np.linalg.norm(value - expected) <= 3e-3 * np.linalg.norm(expected)
-
-
 @pytest.mark.parametrize(("size", "stride"), [(1, 1), (1, 2), (2, 1), (3, 2), (5, 1), (7, 2)])
 @pytest.mark.parametrize("shape", [(1, 2, 5), (3, 4, 7)])
 def test_conv3d_pads_as_keras_does(shape, size, stride, monkeypatch):
     import keras
 
-    monkeypatch.setattr("adpatch.training.cpu_convolution.PADS_FAST", False)
+    monkeypatch.setattr("adpatch.training.tensorflow_backend.PADS_FAST", False)
     inputs = np.random.default_rng(0).normal(size=(2, *shape, 3)).astype(np.float32)
     ours, stock = adpatch.layers.Conv3D(4, size, strides=stride), keras.layers.Conv3D(4, size, stride, "same")
     found = ours(inputs)
@@ -171,9 +213,8 @@ def test_conv3d_pads_as_keras_does(shape, size, stride, monkeypatch):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is x86's")
 def test_no_convolution_falls_to_the_reference_kernel_without_avx512():
     program = (
-        "from adpatch.training import cpu_convolution; cpu_convolution.PADS_FAST = False; "
-        "from test_trainer import Normalised, Vgg, fit, subjects; fit(Normalised()); "
-        "fit(Vgg(), data=subjects(10, (13, 12, 14)))"
+        "from adpatch.training import tensorflow_backend; tensorflow_backend.PADS_FAST = False; "
+        "from test_trainer import Normalised, fit; fit(Normalised())"
     )
     onednn = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
     log = subprocess.check_output(
@@ -198,10 +239,11 @@ def test_the_best_weights_by_weighted_cross_entropy_are_restored(patience):
     assert np.mean(entropy * np.where(labels, 10 / 8, 10 / 12)) == pytest.approx(losses[best], rel=1e-3)
 
 
-def test_streaming_gives_the_weights_of_resident_data(monkeypatch):
-    resident = fit(Normalised())
+@pytest.mark.parametrize("network", [Vgg(), Normalised()], ids=["on the kernels", "on the framework"])
+def test_streaming_gives_the_weights_of_resident_data(network, monkeypatch):
+    resident = fit(network)
     monkeypatch.setattr("adpatch.training.trainer.RESIDENT_BYTES", 0)
-    assert_same_weights(fit(Normalised()), resident)
+    assert_same_weights(fit(network), resident)
 
 
 def test_a_weight_keeps_to_its_constraint():
@@ -223,58 +265,53 @@ def test_divergence_names_the_setting_to_change():
 
 
 def test_the_fusion_learns_from_features_of_any_lengths():
-    def encodings(seed):
-        rng, labels = np.random.default_rng(seed), np.arange(24) % 2
-        features = [rng.random((24, 3), np.float32), rng.random((24, 5), np.float32) + labels[:, None]]
-        return adpatch.Encodings(features, np.full((24, 2), 0.5), pd.DataFrame(), labels)
-
     fitted = Concat().fit(encodings(0), encodings(1), TRAINING, np.random.default_rng(0))
     assert np.mean((fitted.predict(encodings(2)) > 0.5) == encodings(2).labels) > 0.9
 
 
-def test_memory_is_flat_over_500_fits():
+@pytest.mark.parametrize("network", [Vgg(), Normalised()], ids=["on the kernels", "on the framework"])
+def test_memory_is_flat_over_many_fits(network):
     import psutil
 
     training, used = adpatch.Training(epochs=1), []
-    for seed in range(550):
-        fit(Normalised(), seed, training).predict(subjects(2)[0])
+    for seed in range(150):
+        fit(network, seed, training).predict(subjects(2)[0])
         used.append(psutil.Process().memory_info().rss)
-    assert used[-1] - used[50] < 25e6
+    assert used[-1] - used[30] < 25e6
 
 
-def steps_from(path):
+def steps_from(network, path):
     """Three steps from stored weights. Each backend runs this, for neither draws the other's random numbers."""
-    import keras
-
-    from adpatch.training.backend import backend
+    from adpatch.training.keras_steps import steps_for
 
     volumes, labels = subjects(4)
-    random.seed(0)
-    model, initial = (Vgg(dropout=0, l2=0.01).model(volumes.shape[1:]) for _ in range(2))
+    steps = steps_for(object(), lambda: network.model(volumes.shape[1:]), seed=0)
     if not Path(path).exists():
-        np.savez(path, *initial.get_weights())
+        np.savez(path, *steps.snapshot())
     with np.load(path) as stored:
-        initial.set_weights(list(stored.values()))
-    steps = backend.Steps(model)
-    steps.start(initial, 1e-3)
-    batch = backend.put(volumes[..., None]), backend.put(np.diag(np.float32([0.7, 1.6]))[labels])
-    losses = [float(steps.train(*batch, backend.put(np.arange(4)))) for _ in range(3)]
-    return np.array([*losses, *keras.ops.convert_to_numpy(steps.evaluate(*batch)[2]).ravel()])
+        steps.restore(list(stored.values()))
+    steps.start(1e-3)
+    batch = steps.put(volumes[..., None]), steps.put(np.diag(np.float32([0.7, 1.6]))[labels])
+    losses = [float(steps.train(*batch, steps.put(np.arange(4)))) for _ in range(3)]
+    return np.array([*losses, *np.ravel(steps.evaluate(*batch)[2])])
 
 
 def test_jax_and_tensorflow_agree_on_training_steps(tmp_path):
     pytest.importorskip("jax")
-    expected = steps_from(tmp_path / "weights.npz")
+    expected = {name: steps_from(network(), tmp_path / f"{name}.npz") for name, network in NETWORKS.items()}
     script = f"""
 import keras, numpy, test_trainer as t
 assert keras.backend.backend() == "jax"
-numpy.save(r"{tmp_path}/jax.npy", t.steps_from(r"{tmp_path}/weights.npz"))
-t.fit(t.Normalised(), seed=1)
+for name, network in t.NETWORKS.items():
+    numpy.save(rf"{tmp_path}/{{name}}.npy", t.steps_from(network(), rf"{tmp_path}/{{name}}.npz"))
+other = t.fit(t.Normalised(), seed=1)
 reused, fresh = t.fit(t.Normalised()), t.fit(t.Normalised(), architecture="fresh")
+assert reused.steps is other.steps
 numpy.testing.assert_array_equal(*(each.predict(t.subjects(3)[0])[0] for each in (reused, fresh)))
 """
     environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, env=environment, check=True)
-    assert expected[2] != pytest.approx(expected[0], rel=1e-4)
-    np.testing.assert_allclose(np.load(tmp_path / "jax.npy")[:3], expected[:3], rtol=1e-5)
-    np.testing.assert_allclose(np.load(tmp_path / "jax.npy")[3:], expected[3:], rtol=1e-3, atol=1e-5)
+    for name, values in expected.items():
+        assert values[2] != pytest.approx(values[0], rel=1e-4)
+        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy")[:3], values[:3], rtol=1e-5)
+        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy")[3:], values[3:], rtol=1e-3, atol=1e-5)

@@ -1,21 +1,44 @@
-"""Keras layers that compute what the stock ones do, faster. Import them inside `build`."""
+"""Keras layers that compute what the stock ones do, but faster on a CPU.
+
+This module imports Keras, which takes seconds. Use it inside a network's `build`, as `adpatch.layers.ConvPool(8)`.
+"""
 
 from math import ceil
+from numbers import Integral
 from typing import Any
 
 import keras
 
 from adpatch.training.backend import backend
+from adpatch.training.conv_pool import conv_pool
+from adpatch.training.kernels.geometry import pooled_shape
 
 
+@keras.saving.register_keras_serializable("adpatch")
 class Conv3D(keras.layers.Conv3D):
-    """A same-padded convolution that stays fast on maps under 3 voxels wide, and on a CPU without AVX-512."""
+    """A 3D convolution whose padding is "same" by default.
+
+    With that padding, TensorFlow's own layer is 20 or more times slower on maps under 3 voxels wide, and on any map if
+    the CPU lacks AVX-512. This layer gives the same values and stays fast. It takes maps of shape (subjects, x, y, z,
+    channels) and gives maps of shape (subjects, x, y, z, filters), unless `strides` or `padding` make them smaller.
+
+    Args:
+        filters: The number of channels of the output.
+        kernel_size: The side of the kernel in voxels, or its three sides.
+        padding: "same" or "valid".
+        **options: Any other argument of `keras.layers.Conv3D`, such as `activation` or `strides`.
+
+    Example:
+        >>> inputs = keras.Input((9, 8, 2, 1))
+        >>> Conv3D(16, activation="relu")(inputs).shape
+        (None, 9, 8, 2, 16)
+    """
 
     def __init__(self, filters: int, kernel_size: Any = 3, padding: str = "same", **options: Any) -> None:
         super().__init__(filters, kernel_size, padding=padding, **options)
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
-        fast = min(inputs.shape[1:4]) >= 3 and backend.pads_fast()
+        fast = min(inputs.shape[1:4]) >= 3 and backend.PADS_FAST
         if fast or self.padding != "same" or set(self.dilation_rate) != {1}:
             return super().convolution_op(inputs, kernel)
         # Here TensorFlow's own padding would make the filter gradient 20 or more times slower.
@@ -29,23 +52,59 @@ class Conv3D(keras.layers.Conv3D):
         return keras.ops.conv(padded, kernel[tuple(taps)], strides=self.strides, padding="valid")
 
 
+@keras.saving.register_keras_serializable("adpatch")
 class ConvPool(Conv3D):
-    """A 3x3x3 convolution, ReLU and max pooling, all same-padded.
+    """A 3 x 3 x 3 convolution, ReLU and max pooling, all with "same" padding.
 
-    Pooling commutes with the bias and with ReLU, so it goes first and leaves them a fraction of the voxels.
+    On a CPU, compiled kernels do the three in one pass, several times as fast as the stock layers. If voxels tie for a
+    maximum, the first of them gets the gradient. On a GPU, the layer uses the stock operations.
+
+    The layer takes maps of shape (subjects, x, y, z, channels), of any size. Each side of its output is that of the
+    input divided by `pool` and rounded up, and the output has `filters` channels.
+
+    Args:
+        filters: The number of channels of the output.
+        pool: The side and the stride of the pooling window. With 1, nothing is pooled.
+        **options: Any other argument of `keras.layers.Conv3D`, such as `kernel_regularizer` or `name`. One that changes
+            the convolution's geometry or precision makes the layer use the stock operations.
+
+    Raises:
+        ValueError: If `pool` is not a whole number of 1 or more.
+
+    Example:
+        >>> inputs = keras.Input((9, 8, 2, 1))
+        >>> ConvPool(8, pool=2)(inputs).shape
+        (None, 5, 4, 1, 8)
     """
 
     def __init__(self, filters: int, pool: int = 2, **options: Any) -> None:
+        if not isinstance(pool, Integral) or pool < 1:
+            raise ValueError(f"ConvPool: pool must be a whole number of 1 or more, not {pool!r}")
         super().__init__(filters, **options)
-        self.pool = pool
+        self.pool: int = int(pool)
+
+    @property
+    def suits_kernels(self) -> bool:
+        """Whether the CPU kernels can compute this layer."""
+        return (
+            (self.kernel_size, self.strides, self.dilation_rate) == ((3, 3, 3), (1, 1, 1), (1, 1, 1))
+            and (self.padding, self.data_format, self.groups) == ("same", "channels_last", 1)
+            and self.use_bias
+            and not self.lora_enabled
+            and self.dtype_policy.name == "float32"
+        )
 
     def call(self, inputs: Any) -> Any:
+        if self.suits_kernels and not backend.ON_GPU:
+            return conv_pool(inputs, self.kernel, self.bias, self.pool)
         kernel = keras.ops.convert_to_tensor(self.kernel)
-        pooled = backend.conv_pool(inputs, kernel, self.pool, self._conv_pool)
-        return keras.ops.relu(pooled + self.bias)
-
-    def _conv_pool(self, inputs: Any, kernel: Any) -> Any:
-        return keras.ops.max_pool(self.convolution_op(inputs, kernel), self.pool, self.pool, padding="same")
+        # Pooling commutes with the bias and with ReLU, so it goes first and leaves them a fraction of the voxels.
+        pooled = keras.ops.max_pool(self.convolution_op(inputs, kernel), self.pool, self.pool, padding="same")
+        return keras.ops.relu(pooled + self.bias if self.use_bias else pooled)
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (input_shape[0], *(ceil(length / self.pool) for length in input_shape[1:4]), self.filters)
+        subjects, *shape, filters = super().compute_output_shape(input_shape)
+        return subjects, *pooled_shape(tuple(shape), self.pool), filters
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "pool": self.pool}

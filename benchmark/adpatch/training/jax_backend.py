@@ -1,46 +1,52 @@
 """Compiled steps on JAX."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import jax
 import keras
+import numpy as np
 
 from adpatch.training.loss import weighted_cross_entropy
 
 ON_GPU = jax.default_backend() == "gpu"
-
-put = jax.device_put
-
-
-def pads_fast() -> bool:
-    return True
+PADS_FAST = True
 
 
-def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
-    return plain(inputs, kernel)
+def call_numpy(function: Callable[..., Any], arguments: Sequence[Any], results: Sequence[tuple[Any, str]]) -> Any:
+    """Calls a function of NumPy arrays from a compiled step. `results` has the shape and the type of each result."""
+    types = tuple(jax.ShapeDtypeStruct(*result) for result in results)
+    return jax.pure_callback(lambda *arrays: function(*map(np.asarray, arrays)), types, *arguments)
 
 
 class Steps:
-    """A model that gives (probabilities, features), compiled once a batch size for any weights and learning rate."""
+    """The `trainer.Steps` of a model that gives (probabilities, features), compiled once for each batch size."""
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
         self.optimizer = keras.optimizers.Adam()
         self.optimizer.build(model.trainable_variables)
+        self.groups = model.trainable_variables, model.non_trainable_variables
+        self.state: list[Any] = []  # the trainable variables, the others, and the optimiser's
         self._train = jax.jit(self._step, donate_argnums=0)
         self._evaluate = jax.jit(self._forward)
 
-    def start(self, fresh: keras.Model, learning_rate: float) -> None:
+    def start(self, learning_rate: float) -> None:
         self.optimizer.learning_rate = learning_rate
-        groups = fresh.trainable_variables, fresh.non_trainable_variables, self.optimizer.variables
-        self.state = [[variable.value.copy() for variable in group] for group in groups]
+        moments = [variable.value for variable in self.optimizer.variables]
+        self.state = jax.tree.map(jax.numpy.copy, [*self.state[:2], moments])  # a step reuses the memory of its state
+
+    def put(self, array: np.ndarray) -> Any:
+        return jax.device_put(array)
 
     def snapshot(self) -> list[Any]:
-        return jax.tree.map(jax.numpy.copy, self.state[:2])  # a step reuses the memory of its state
+        values = dict(zip(map(id, chain(*self.groups)), chain(*self.state[:2]), strict=True))
+        return [values[id(variable)].copy() for variable in self.model.variables]
 
-    def restore(self, values: list[Any]) -> None:
-        self.state = [*values, []]
+    def restore(self, weights: Sequence[Any]) -> None:
+        values = dict(zip(map(id, self.model.variables), weights, strict=True))
+        self.state = [[jax.numpy.asarray(values[id(each)], each.dtype) for each in group] for group in self.groups]
 
     def train(self, inputs: Any, targets: Any, rows: Any) -> Any:
         self.state, loss = self._train(self.state, inputs, targets, rows)

@@ -9,6 +9,7 @@ from adpatch.contracts import Training
 from adpatch.layers import ConvPool
 from adpatch.training import trainer
 from adpatch.training.backend import backend
+from adpatch.training.keras_steps import steps_for
 
 
 def matrix_product(size: int) -> Callable[[], float]:
@@ -31,5 +32,5 @@ def backward_pass() -> bool:
 
     rng = np.random.default_rng(0)
     data = rng.random((2, 8, 8, 8), np.float32), np.arange(2)
-    trainer.fit("probe", build, data, data, Training(epochs=1), rng)
+    trainer.fit(steps_for("probe", build, seed=0), data, data, Training(epochs=1), rng)
     return bool(backend.ON_GPU)

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
+from adpatch.training.keras_internals import weightless
 from adpatch.training.methods import KerasNetwork
-from adpatch.training.weightless import weightless
 
 
 def summarise(network: KerasNetwork, shape: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Compiled steps on TensorFlow."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -9,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from adpatch.training import cpu_convolution
-from adpatch.training.loss import weighted_cross_entropy
+from adpatch.training.kernels.dense import BETA_1, BETA_2, EPSILON
+from adpatch.training.loss import l2_strength, weighted_cross_entropy
 
 ON_GPU = bool(tf.config.list_physical_devices("GPU"))
 DETERMINISTIC = os.environ.get("TF_DETERMINISTIC_OPS") != "0"
@@ -18,22 +18,22 @@ if ON_GPU and DETERMINISTIC:
     tf.config.experimental.enable_op_determinism()
 tf.config.experimental.enable_tensor_float_32_execution(os.environ.get("NVIDIA_TF32_OVERRIDE") != "0")
 
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7  # Keras's Adam
-LARGE_PATCH = 20_000  # voxels: from here on, a trace for each batch size pays
-
-put = tf.constant
-
-
-def pads_fast() -> bool:
-    return ON_GPU or cpu_convolution.PADS_FAST
+# Without AVX-512, oneDNN's filter gradient has only a slow reference kernel for its own padding.
+PADS_FAST = ON_GPU or not {"AVX512_SKX", "X86_V4"}.isdisjoint(
+    np.show_config("dicts")["SIMD Extensions"].get("found", ())
+)
+LARGE_PATCH = 20_000  # voxels: from here on, it pays to run operations side by side
 
 
-def conv_pool(inputs: Any, kernel: Any, pool: int, plain: Callable[[Any, Any], Any]) -> Any:
-    return plain(inputs, kernel) if ON_GPU else cpu_convolution.conv_pool(inputs, kernel, pool, plain)
+def call_numpy(function: Callable[..., Any], arguments: Sequence[Any], results: Sequence[tuple[Any, str]]) -> Any:
+    """Calls a function of NumPy arrays from a compiled step. `results` has the shape and the type of each result."""
+    shapes, dtypes = zip(*results, strict=True)
+    outputs = tf.numpy_function(function, arguments, list(map(tf.as_dtype, dtypes)), stateful=False)
+    return list(map(tf.ensure_shape, outputs, shapes))
 
 
 class Steps:
-    """A model that gives (probabilities, features), traced once for any weights and learning rate."""
+    """The `trainer.Steps` of a model that gives (probabilities, features), traced once for any weights."""
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
@@ -41,10 +41,22 @@ class Steps:
         self.trainable = [variable.value for variable in model.trainable_variables]
         self.moments = [[tf.Variable(tf.zeros_like(variable)) for _ in "mv"] for variable in self.trainable]
         self.learning_rate, self.count = tf.Variable(0.0), tf.Variable(0.0)
-        # An L2 penalty's gradient is known, which spares several passes over a large kernel.
-        self.decay = [_take_l2(variable) for variable in model.trainable_variables]
+        self.decay = [l2_strength(variable) for variable in model.trainable_variables]
+        for variable in model.trainable_variables:
+            if l2_strength(variable):
+                variable.regularizer = None  # or the penalty would count twice
         self.shape = model.inputs[0].shape[1:]
-        self.traces: dict[tuple[str, int | None], Any] = {}
+        self.traces: dict[str, Any] = {}
+
+    def start(self, learning_rate: float) -> None:
+        for pair in self.moments:
+            for moment in pair:
+                moment.assign(tf.zeros_like(moment))
+        self.learning_rate.assign(learning_rate)
+        self.count.assign(0.0)
+
+    def put(self, array: np.ndarray) -> Any:
+        return tf.constant(array)
 
     def train(self, inputs: Any, targets: Any, rows: Any) -> Any:
         return self._run(self._train, inputs, targets, rows)
@@ -52,39 +64,24 @@ class Steps:
     def evaluate(self, inputs: Any, targets: Any) -> Any:
         return self._run(self._evaluate, inputs, targets)
 
-    def start(self, fresh: keras.Model, learning_rate: float) -> None:
-        self.restore([variable.value for variable in fresh.variables])
-        for pair in self.moments:
-            for moment in pair:
-                moment.assign(tf.zeros_like(moment))
-        self.learning_rate.assign(learning_rate)
-        self.count.assign(0.0)
-
     def snapshot(self) -> list[Any]:
         return [variable.read_value() for variable in self.variables]  # copied only when next written
 
-    def restore(self, values: list[Any]) -> None:
-        for variable, value in zip(self.variables, values, strict=True):
-            variable.assign(value)
+    def restore(self, weights: Sequence[Any]) -> None:
+        for variable, value in zip(self.variables, weights, strict=True):
+            variable.assign(tf.cast(value, variable.dtype))
 
     def _run(self, step: Callable[..., Any], *tensors: Any) -> Any:
-        if ON_GPU:
-            return self._traced(step, None)(*tensors)
-        if len(self.shape) == 4 and prod(self.shape) >= LARGE_PATCH:
-            return self._traced(step, len(tensors[-1]))(*tensors)
-        # Handing operations this small from thread to thread takes longer than doing them.
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            return self._traced(step, None)(*tensors)
-
-    def _traced(self, step: Callable[..., Any], batch: int | None) -> Any:
-        key = step.__name__, batch
-        if key not in self.traces:
-            subjects, rows = (None, [tf.TensorSpec((batch,), tf.int64)]) if step == self._train else (batch, [])
+        if step.__name__ not in self.traces:
             # XLA has no deterministic max-pool gradient on a GPU, and slow convolutions on a CPU.
             function = tf.function(step, autograph=False, jit_compile=ON_GPU and not DETERMINISTIC)
-            specs = tf.TensorSpec((subjects, *self.shape)), tf.TensorSpec((subjects, 2)), *rows
-            self.traces[key] = function.get_concrete_function(*specs)
-        return self.traces[key]
+            specs = tf.TensorSpec((None, *self.shape)), tf.TensorSpec((None, 2)), tf.TensorSpec((None,), tf.int64)
+            self.traces[step.__name__] = function.get_concrete_function(*specs[: len(tensors)])
+        if ON_GPU or (len(self.shape) == 4 and prod(self.shape) >= LARGE_PATCH):
+            return self.traces[step.__name__](*tensors)
+        # Handing operations this small from thread to thread takes longer than doing them.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return self.traces[step.__name__](*tensors)
 
     def _train(self, inputs: Any, targets: Any, rows: Any) -> Any:
         with tf.GradientTape() as tape:
@@ -118,10 +115,3 @@ class Steps:
     def _evaluate(self, inputs: Any, targets: Any) -> Any:
         probabilities, features = self.model(inputs, training=False)
         return weighted_cross_entropy(targets, probabilities), probabilities, features
-
-
-def _take_l2(variable: keras.Variable) -> float:
-    if type(variable.regularizer) is not keras.regularizers.L2:
-        return 0.0
-    strength, variable.regularizer = variable.regularizer.l2, None
-    return float(strength)

@@ -1,33 +1,52 @@
-"""Trains many models of one architecture on one set of compiled steps."""
+"""The one training loop: shuffled batches, class weights and early stopping. It works with any framework's `Steps`."""
 
-import gc
-import random
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite, prod
-from typing import Any
+from typing import Any, Protocol
 
-import keras
 import numpy as np
-from keras.src.backend.common import global_state
 
 from adpatch.contracts import Epoch, Training, VolumeStack
 from adpatch.errors import DivergedError
-from adpatch.training.backend import backend
 
 Inputs = np.ndarray | VolumeStack
 
-RESIDENT_BYTES = 1_500_000_000  # larger sets are read a batch at a time
-KEPT_PARAMETERS, KEPT_ARCHITECTURES = 25_000_000, 16
+RESIDENT_BYTES = 1_500_000_000  # a training or validation set that is larger is read a batch at a time
 
-_compiled: dict[Hashable, Any] = {}
+
+class Steps(Protocol):
+    """What the loop needs from a model and its framework.
+
+    Inputs are float32, of shape (subjects, x, y, z, 1) for a network and (subjects, features) for a fusion. Targets are
+    float32, of shape (subjects, 2): each row holds the class's weight at the class's place, and 0 at the other. A
+    subject's loss is that weight times its cross-entropy.
+    """
+
+    def start(self, learning_rate: float) -> None:
+        """Begins a fit from the present weights, with a new Adam optimiser."""
+
+    def put(self, array: np.ndarray) -> Any:
+        """The array on the device, as `train` and `evaluate` take it. The array may be read-only."""
+
+    def train(self, inputs: Any, targets: Any, rows: Any) -> Any:
+        """Takes one step on the mean loss of `inputs[rows]`. Returns the sum of their losses, which `float` takes."""
+
+    def evaluate(self, inputs: Any, targets: Any) -> tuple[Any, Any, Any]:
+        """Each subject's loss, two probabilities and features, without dropout. `numpy.asarray` takes all three."""
+
+    def snapshot(self) -> list[Any]:
+        """The present weights, which later steps do not change. `numpy.asarray` takes each."""
+
+    def restore(self, weights: Sequence[Any]) -> None:
+        """Takes the weights of a snapshot, or the same as NumPy arrays. No `train` follows without a `start`."""
 
 
 @dataclass(frozen=True)
 class Trained:
     """The best weights of a fit. It stays valid when its steps go on to train another model."""
 
-    steps: Any
+    steps: Steps
     weights: list[Any]
     batch_size: int
     history: list[Epoch]
@@ -40,31 +59,55 @@ class Trained:
         probabilities, features = (np.concatenate([output[i] for output in outputs]) for i in (1, 2))
         return probabilities[:, 1], features.reshape(len(inputs), -1)
 
+    def state(self) -> dict[str, np.ndarray]:
+        """The weights as plain arrays, which `from_state` takes back."""
+        return {f"weight_{number}": np.array(weight) for number, weight in enumerate(self.weights)}
+
+
+def from_state(steps: Steps, state: Mapping[str, np.ndarray]) -> Trained:
+    """The fit whose `Trained.state` gave these arrays, on steps of the same architecture.
+
+    Raises:
+        ValueError: If the arrays do not fit the model.
+    """
+    shapes = {f"weight_{number}": tuple(weight.shape) for number, weight in enumerate(steps.snapshot())}
+    if shapes != {name: np.shape(array) for name, array in state.items()}:
+        raise ValueError(
+            "the saved weights do not fit the model that build() returns; "
+            "use the code and the options that the model was trained with"
+        )
+    return Trained(steps, [state[name] for name in shapes], Training().batch_size, [])
+
 
 def fit(
-    architecture: Hashable,
-    build: Callable[[], keras.Model],
+    steps: Steps,
     train: tuple[Inputs, np.ndarray],
     validation: tuple[Inputs, np.ndarray],
     training: Training,
     rng: np.random.Generator,
 ) -> Trained:
-    """Fits a new model, which gives (probabilities, features), to (inputs, labels)."""
-    steps = _steps(architecture, build)
-    # Initialisers and dropout draw their seeds from `random`. Keras's own seeding would also empty TensorFlow's caches.
-    random.seed(int(rng.integers(2**31)))
-    # TensorFlow caches a kernel for every variable name, so names that count upwards would leak memory with each fit.
-    global_state.set_global_attribute("object_name_uids", None)
-    steps.start(build(), training.learning_rate)
+    """Trains a model from its present weights.
 
+    Args:
+        steps: The model.
+        train: Inputs, of shape (subjects, x, y, z) or (subjects, features), and their labels, 0 or 1.
+        validation: The same for the subjects whose loss chooses the best epoch.
+        training: The learning rate, the batch size and when to stop.
+        rng: Shuffles the subjects in each epoch.
+
+    Raises:
+        DivergedError: If a loss is not finite.
+    """
     labels = train[1]
     weights = len(labels) / (2 * np.bincount(labels, minlength=2)) if training.class_weights else np.ones(2)
     targets = np.diag(weights).astype(np.float32)  # a weighted one-hot row per class
     train_epoch = _trainer(steps, train[0], targets[labels], training.batch_size)
     validate = _validator(steps, validation[0], targets[validation[1]], training.batch_size)
 
+    steps.start(training.learning_rate)
     history: list[Epoch] = []
-    best_loss, best_epoch, best_weights = inf, 0, []
+    best_loss, best_epoch = inf, 0
+    best_weights: list[Any] = []
     for number in range(1, training.epochs + 1):
         epoch = Epoch(train_epoch(rng.permutation(len(labels))), *validate())
         if not all(map(isfinite, epoch)):
@@ -73,45 +116,35 @@ def fit(
             )
         history.append(epoch)
         if epoch.validation_loss < best_loss:
+            best_weights.clear()  # so that two copies are never held at once
             best_loss, best_epoch, best_weights = epoch.validation_loss, number, steps.snapshot()
         elif training.patience and number - best_epoch >= training.patience:
             break
+    steps.restore(best_weights)
     return Trained(steps, best_weights, training.batch_size, history)
-
-
-def _steps(architecture: Hashable, build: Callable[[], keras.Model]) -> Any:
-    steps = _compiled.pop(architecture, None)
-    while len(_compiled) >= KEPT_ARCHITECTURES or _kept_parameters() > KEPT_PARAMETERS:
-        del _compiled[max(_compiled, key=lambda kept: _compiled[kept].model.count_params())]
-        gc.collect()
-    _compiled[architecture] = steps or backend.Steps(build())
-    return _compiled[architecture]
-
-
-def _kept_parameters() -> int:
-    return sum(steps.model.count_params() for steps in _compiled.values())
 
 
 def _fits_on_device(inputs: Inputs) -> bool:
     return 4 * prod(inputs.shape) <= RESIDENT_BYTES
 
 
-def _put(steps: Any, inputs: np.ndarray) -> Any:
-    return backend.put(np.asarray(inputs, np.float32).reshape(-1, *steps.model.inputs[0].shape[1:]))
+def _put(steps: Steps, inputs: np.ndarray) -> Any:
+    inputs = np.ascontiguousarray(inputs, np.float32)
+    return steps.put(inputs[..., None] if inputs.ndim == 4 else inputs)
 
 
-def _batches(steps: Any, inputs: Inputs, targets: np.ndarray, size: int) -> Iterator[tuple[Any, Any]]:
+def _batches(steps: Steps, inputs: Inputs, targets: np.ndarray, size: int) -> Iterator[tuple[Any, Any]]:
     for start in range(0, len(inputs), size):
-        yield _put(steps, inputs[start : start + size]), backend.put(targets[start : start + size])
+        yield _put(steps, inputs[start : start + size]), steps.put(targets[start : start + size])
 
 
-def _trainer(steps: Any, inputs: Inputs, targets: np.ndarray, size: int) -> Callable[[np.ndarray], float]:
-    resident = (_put(steps, inputs[:]), backend.put(targets)) if _fits_on_device(inputs) else None
+def _trainer(steps: Steps, inputs: Inputs, targets: np.ndarray, size: int) -> Callable[[np.ndarray], float]:
+    resident = (_put(steps, inputs[:]), steps.put(targets)) if _fits_on_device(inputs) else None
 
     def step(rows: np.ndarray) -> Any:
         if resident:
-            return steps.train(*resident, backend.put(rows))
-        return steps.train(_put(steps, inputs[rows]), backend.put(targets[rows]), backend.put(np.arange(len(rows))))
+            return steps.train(*resident, steps.put(rows))
+        return steps.train(_put(steps, inputs[rows]), steps.put(targets[rows]), steps.put(np.arange(len(rows))))
 
     def epoch(order: np.ndarray) -> float:
         # Losses stay on the device until the epoch ends, so that no step waits for the host.
@@ -121,7 +154,7 @@ def _trainer(steps: Any, inputs: Inputs, targets: np.ndarray, size: int) -> Call
     return epoch
 
 
-def _validator(steps: Any, inputs: Inputs, targets: np.ndarray, size: int) -> Callable[[], tuple[float, float]]:
+def _validator(steps: Steps, inputs: Inputs, targets: np.ndarray, size: int) -> Callable[[], tuple[float, float]]:
     resident = list(_batches(steps, inputs, targets, size)) if _fits_on_device(inputs) else None
 
     def validate() -> tuple[float, float]:

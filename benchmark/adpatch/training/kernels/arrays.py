@@ -1,0 +1,57 @@
+"""Arrays in the form that the kernels need, and their parts for each thread."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+from joblib import cpu_count
+
+Result = TypeVar("Result")
+
+CACHE_LINE = 64  # bytes
+THREADS = min(cpu_count(), 4)
+
+_helpers = ThreadPoolExecutor(thread_name_prefix="kernel")
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """An array of 4-byte values, not yet filled, that starts on a cache line. A vector then loads in one access."""
+    memory = np.empty(prod(shape) + CACHE_LINE // 4, dtype)
+    start = -memory.ctypes.data % CACHE_LINE // 4
+    return memory[start : start + prod(shape)].reshape(shape)
+
+
+def widened(array: np.ndarray, lanes: int) -> np.ndarray:
+    """The array, aligned, with zeros added to each row so that it holds whole vectors. It is copied only if needed."""
+    *others, length = array.shape
+    if length % lanes == 0 and array.flags.c_contiguous and array.ctypes.data % CACHE_LINE == 0:
+        return array
+    copy = aligned((*others, length + -length % lanes))
+    copy[..., :length] = array
+    copy[..., length:] = 0
+    return copy
+
+
+def in_parts(work: Callable[[slice], Result], length: int, size: int) -> list[Result]:
+    """Calls `work` on slices of `size` items, on several threads, and returns the results in order.
+
+    The slices do not depend on the number of threads. So neither does the order of any sum, nor any result.
+    """
+    if length <= size:
+        return [work(slice(0, length))]
+    starts = range(0, length, size)
+    waiting = iter(starts)
+    results: dict[int, Result] = {}
+
+    def take_parts() -> None:
+        for start in waiting:
+            results[start] = work(slice(start, min(start + size, length)))
+
+    helpers = [_helpers.submit(take_parts) for _ in range(min(THREADS, len(starts)) - 1)]
+    take_parts()
+    for other in helpers:
+        if not other.cancel():  # while other workers keep all cores busy, a helper may never have begun
+            other.result()
+    return [results[start] for start in starts]

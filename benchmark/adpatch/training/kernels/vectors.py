@@ -1,0 +1,124 @@
+"""Vector registers for Numba, whose own vectoriser cannot keep a block of sums in registers.
+
+A vector's length is part of its type. A function that takes a vector called `like` is therefore compiled once for each
+length. LLVM maps the vectors to whichever registers the processor has. Nothing here checks bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from adpatch.training.kernels.compiler import PROCESSOR
+
+# REGISTER is the number of values in a register. A block of sums has ROWS vectors of up to LANES values each. It fills
+# most of the registers, and leaves some for the operands.
+REGISTER, ROWS = (16, 8) if "+avx512f" in PROCESSOR[2] else (8, 6)
+LANES = 2 * REGISTER
+
+# An intrinsic writes LLVM instructions. Callers leave out its first argument, which would confuse the type checker.
+intrinsic: Any = extending.intrinsic
+
+
+class Vector(types.Type):
+    """The type of `lanes` numbers that are computed with at once."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        super().__init__(f"Vector({dtype}, {lanes})")
+        self.dtype, self.lanes = dtype, lanes
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager[vector.dtype].get_value_type(), vector.lanes))
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, lanes: Any) -> Any:
+    """A vector of float32 zeros. `lanes` must be a constant."""
+    vector = Vector(types.float32, lanes.literal_value)
+    return vector(lanes), lambda context, *_: context.get_constant_null(vector)
+
+
+@intrinsic
+def length(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
+
+
+@intrinsic(prefer_literal=True)
+def registers(_: Any, count: Any, like: Any) -> Any:
+    """A short list of values of the type of `like`. It stays in registers if every loop over it has constant bounds."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_value_type(like), count.literal_value)
+
+    return types.CPointer(like)(count, like), generate
+
+
+@intrinsic
+def pointer(_: Any, array: Any, index: Any) -> Any:
+    """The address of the value that lies `index` places after the array's first. It is indexed like a flat array."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+
+    return types.CPointer(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def load(_: Any, start: Any, index: Any, like: Any) -> Any:
+    """The vector `start[index : index + length(like)]`."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.load(_vector_at(builder, values[0], values[1], like.lanes), align=4)
+
+    return like(start, types.intp, like), generate
+
+
+@intrinsic
+def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
+    """Does `start[index : index + length(vector)] = vector`."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        builder.store(values[2], _vector_at(builder, values[0], values[1], vector.lanes), align=4)
+
+    return types.void(start, types.intp, vector), generate
+
+
+@intrinsic
+def repeat(_: Any, number: Any, like: Any) -> Any:
+    """A vector as long as `like`, with `number` in every lane."""
+    vector = Vector(number, like.lanes)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        first = builder.insert_element(context.get_constant_null(vector), values[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), like.lanes), None))
+
+    return vector(number, like), generate
+
+
+@intrinsic
+def multiply_add(_: Any, first: Any, second: Any, total: Any) -> Any:
+    """The vector `first * second + total`."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.fadd(builder.fmul(values[0], values[1], flags=["contract"]), values[2], flags=["contract"])
+
+    return total(first, second, total), generate
+
+
+@intrinsic
+def where_larger(_: Any, first: Any, second: Any, chosen: Any, otherwise: Any) -> Any:
+    """Like `numpy.where(first > second, chosen, otherwise)`."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", values[0], values[1]), values[2], values[3])
+
+    return chosen(first, second, chosen, otherwise), generate
+
+
+def _vector_at(builder: Any, start: Any, index: Any, lanes: int) -> Any:
+    return builder.bitcast(builder.gep(start, [index]), ir.VectorType(start.type.pointee, lanes).as_pointer())
