@@ -13,6 +13,9 @@ from adpatch.training.kernels.dense import BETA_1, BETA_2, EPSILON
 from adpatch.training.loss import l2_strength, weighted_cross_entropy
 
 ON_GPU = bool(tf.config.list_physical_devices("GPU"))
+if ON_GPU and (share := os.environ.get("ADPATCH_CARD_MEMORY_MB")):  # workers share a card
+    limit = tf.config.LogicalDeviceConfiguration(memory_limit=int(share))
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("GPU")[0], [limit])
 DETERMINISTIC = os.environ.get("TF_DETERMINISTIC_OPS") != "0"
 if ON_GPU and DETERMINISTIC:
     tf.config.experimental.enable_op_determinism()

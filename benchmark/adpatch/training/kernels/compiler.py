@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, Literal
 from unittest.mock import patch
 
 import numba
@@ -19,22 +19,23 @@ from adpatch._util.hashing import code_digest, digest
 
 PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # what Numba compiles for: system, model and features
 
-# For a function that only kernels call.
-helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# For a function that only kernels call. It needs no wrapper for calls from Python, which takes time to compile.
+_NO_WRAPPERS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper = numba.njit(error_model="numpy", forceinline=True, **_NO_WRAPPERS)
 
 
 def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """A decorator that compiles a function for these types. Other threads can run while the function does."""
 
     def compile_function(function: Callable[..., None]) -> Callable[..., None]:
-        options = {"cache": cache_folder() is not None, "nogil": True, "error_model": "numpy"}
+        options: Any = {"cache": cache_folder() is not None, "nogil": True, "error_model": "numpy"}
         with patch.object(numba.config, "CACHE_LOCATOR_CLASSES", f"{__name__}.CacheLocator"):
             return numba.njit(numba.void(*argument_types), **options)(function)
 
     return compile_function
 
 
-def reads(dtype: Any, axes: int, layout: str = "C") -> Any:
+def reads(dtype: Any, axes: int, layout: Literal["C", "A"] = "C") -> Any:
     """The type of an array that a kernel only reads. With the layout "A", it need not be contiguous."""
     return numba.types.Array(dtype, axes, layout, readonly=True)
 

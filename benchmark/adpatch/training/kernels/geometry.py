@@ -41,9 +41,11 @@ def geometry(shape: tuple[int, ...], channels: int, pool: int) -> Geometry:
     in_window, neighbours = _grid((pool,) * 3), _grid((3, 3, 3)) - 1
 
     def inside(places: np.ndarray) -> np.ndarray:
-        return ((places >= 0) & (places < shape)).all(-1)
+        return np.asarray(((places >= 0) & (places < shape)).all(-1))
 
-    regions, windows, voxels = [], [], []
+    regions = []
+    windows: list[np.ndarray] = []
+    voxels: list[tuple[int, ...]] = []
     taps: list[np.ndarray] = []
     tap_spans: dict[bytes, tuple[int, int]] = {}
     for slices in product(*map(_first_inner_last, counts)):
