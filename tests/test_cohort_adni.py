@@ -158,7 +158,7 @@ def test_a_later_scan_never_stands_in_for_a_missing_baseline(tmp_path, listed):
 def test_a_name_need_hold_only_the_id(tmp_path):
     late = [scan for scan in SCANS if scan[0] not in (200, 1000)]  # the collection has only month 12 of 999_S_0002
     make(tmp_path, *(f"mwp1{scan[1]}.nii" for scan in SCANS), **{"ADNIMERGE.csv": ADNIMERGE})
-    assert set(chosen(load(tmp_path))) == set(PAPER)
+    assert set(chosen(load(tmp_path, missing="exclude"))) == set(PAPER) - {"999_S_0002"}  # who has MCI by month 12
     make(tmp_path, **{"scans.csv": collection(late)})
     cohort = load(tmp_path)
     assert set(chosen(cohort)) == set(PAPER) - {"999_S_0002"}
@@ -226,3 +226,138 @@ def test_a_failed_export_of_the_collection_is_not_passed_over(tmp_path, text):
     with pytest.raises(InputError, match=r"mine_01Jan2022\.csv"):
         load(tmp_path)
     assert len(load(tmp_path, table="ADNIMERGE_01Jan2022.csv").subjects) == len(PAPER)
+
+
+def visits_table(*rows):
+    """DXSUM from rows of `person,VISCODE,VISCODE2,EXAMDATE,DIAGNOSIS`. Person 9 is always there, with dementia."""
+    lines = [f"{line},ADNI1,999_S_000{row}" for line, row in enumerate([*rows, "9,bl,bl,2006-03-01,3"], 1)]
+    return "\n".join(["ID,PHASE,PTID,VISCODE,VISCODE2,EXAMDATE,DIAGNOSIS", *lines])
+
+
+def images_table(*rows, more=""):
+    """Rows of `person,image_id,image_visit,image_date`, and then any `more` columns."""
+    lines = [f"999_S_000{row}" for row in [*rows, "9,90,sc,2006-02-01"]]
+    return "\n".join([f"subject_id,image_id,image_visit,image_date{more}", *lines])
+
+
+def adni_folder(root, *images, **tables):
+    maps = [f"mwp1ADNI_999_S_000{name}.nii" for name in (*images, "9_I90")]
+    make(root, *maps, **{f"{name}.csv": text for name, text in tables.items()})
+    return root
+
+
+STABLE = "1,bl,bl,2006-03-01,1"
+CONVERTS = ("2,bl,bl,2006-03-01,1", "2,m36,m36,2009-03-01,3")
+
+
+def test_the_list_of_images_keeps_a_late_scan_from_passing_for_the_baseline(tmp_path):
+    listed = images_table("1,10,sc,2006-02-01", "2,20,sc,2006-02-01", "2,21,m36,2009-03-02")
+    adni_folder(tmp_path, "1_I10", "2_I21", DXSUM=visits_table(STABLE, *CONVERTS), All_Images=listed)
+    with pytest.raises(InputError, match=r"999_S_0002 is labelled CN, but has no map.*I21.*m36"):
+        load(tmp_path)
+    assert image_ids(load(tmp_path, missing="exclude")) == {"999_S_0001": 10, "999_S_0009": 90}
+
+
+@pytest.mark.parametrize("visit", [None, "baseline", "first", "m36"])
+def test_a_scan_of_unknown_visit_is_not_labelled_if_the_diagnosis_changes(tmp_path, visit):
+    adni_folder(tmp_path, "1_I10", "2_I21", DXSUM=visits_table(STABLE, *CONVERTS))
+    with pytest.raises(InputError, match=r"999_S_0002 has a diagnosis that changes.*cohort\.missing"):
+        load(tmp_path, visit=visit)
+    if visit != "m36":
+        cohort = load(tmp_path, visit=visit, missing="exclude")
+        assert list(chosen(cohort)) == ["999_S_0001", "999_S_0009"]
+        assert "1 whose diagnosis changes" in " ".join(cohort.notes)
+
+
+def test_paths_in_one_table_take_their_diagnosis_from_another(tmp_path):
+    paths = "subject,path\n" + "".join(f"999_S_000{n},mwp1ADNI_999_S_000{n}_I{n}0.nii\n" for n in (1, 2, 9))
+    adni_folder(tmp_path, "1_I10", "2_I20", DXSUM=visits_table(STABLE, *CONVERTS), paths=paths)
+    cohort = load(tmp_path, table=["paths.csv", "DXSUM.csv"], missing="exclude")
+    assert cohort.subjects[["subject", "label"]].values.tolist() == [["999_S_0001", 0], ["999_S_0009", 1]]
+
+
+def test_both_lists_of_images_speak_of_one_image_or_its_series(tmp_path):
+    every = images_table("1,10,sc,2006-02-01,5", "1,11,sc,2006-02-01,6", more=",series_id")
+    key = images_table(
+        "1,1,sc,2006-02-01,5,2.89", "1,2,sc,2006-02-01,6,1.494", more=",loni_series,magnetic_field_strength"
+    )
+    adni_folder(tmp_path, "1_S5_I10", "1_S6_I11", DXSUM=visits_table(STABLE), All_Images=every, Key_MRI=key)
+    cohort = load(tmp_path)
+    assert (image_ids(cohort)["999_S_0001"], cohort.subjects.field_strength[0]) == (11, 1.5)
+
+
+def test_a_list_of_all_images_may_have_hundreds_for_a_person(tmp_path):
+    listed = images_table(*(f"1,{image},sc,2006-02-01" for image in range(100, 800)))
+    adni_folder(tmp_path, "1_I700", DXSUM=visits_table(STABLE), All_Images=listed)
+    assert image_ids(load(tmp_path))["999_S_0001"] == 700
+
+
+@pytest.mark.parametrize(("code", "day"), [("v11", ""), ("unknown", "2013-02-20")], ids=["by code", "by date"])
+def test_a_later_phases_visit_is_matched_to_its_month(tmp_path, code, day):
+    clinical = visits_table(STABLE, "2,v03,bl,2012-02-20,2", f"2,{code},m12,{day},3")
+    listed = images_table("1,10,sc,2006-02-01", "2,20,v02,2012-01-25", "2,21,v11,2013-03-10")
+    adni_folder(tmp_path, "1_I10", "2_I20", "2_I21", DXSUM=clinical, All_Images=listed)
+    assert image_ids(load(tmp_path, visit="last")) == {"999_S_0001": 10, "999_S_0002": 21, "999_S_0009": 90}
+    assert "999_S_0002" not in chosen(load(tmp_path))
+
+
+def test_an_image_that_is_listed_for_another_person_is_refused(tmp_path):
+    listed = images_table("1,10,sc,2006-02-01", "2,20,sc,2006-02-01")
+    adni_folder(tmp_path, "1_I20", DXSUM=visits_table(STABLE), All_Images=listed)
+    with pytest.raises(InputError, match="999_s_0001 and 999_s_0002"):
+        load(tmp_path, missing="exclude")
+
+
+def test_study_entry_and_ptdemog_give_the_group_and_the_covariates(tmp_path):
+    entry = "subject_id,entry_age,entry_research_group\n999_S_0001,70.5,CN\n999_S_0009,80,AD\n"
+    people = "PHASE,PTID,VISCODE,PTGENDER,PTEDUCAT\nADNI2,999_S_0001,sc,1.0,-4\nADNI1,999_S_0001,sc,1.0,16\n"
+    cohort = load(adni_folder(tmp_path, "1_I10", Study_Entry=entry, PTDEMOG=people + "ADNI1,999_S_0009,sc,2.0,12\n"))
+    columns = ["label", "age", "sex", "education"]
+    assert cohort.subjects[columns].values.tolist() == [[0, 70.5, "M", 16], [1, 80, "F", 12]]
+
+
+def test_a_change_of_diagnosis_in_an_old_adnimerge_is_the_new_diagnosis(tmp_path):
+    rows = "999_S_0001,m24,LMCI,MCI to NL\n999_S_0002,m24,AD,Dementia to MCI\n999_S_0009,m24,LMCI,MCI to Dementia"
+    adni_folder(tmp_path, "1_I10", "2_I20", ADNIMERGE=f"PTID,VISCODE,DX_bl,DX\n{rows}")
+    assert load(tmp_path, visit="m24").subjects.diagnosis.tolist() == ["CN", "AD"]
+
+
+def test_a_named_column_outranks_adnis_diagnosis_and_hides_none_of_its_columns(tmp_path):
+    mine = "ID,Reading\n999_S_0001,AD\n999_S_0009,CN\n"  # DXSUM has a column ID too, which numbers its rows
+    adni_folder(tmp_path, "1_I10", DXSUM=visits_table(STABLE), mine=mine)
+    named = {"columns": {"subject": "ID", "diagnosis": "Reading"}}
+    with pytest.raises(InputError, match=r"cohort\.table"):
+        load(tmp_path, **named)
+    cohort = load(tmp_path, table=["mine.csv", "DXSUM.csv"], **named)
+    assert (cohort.subjects.label.tolist(), cohort.people_left_out) == ([1, 0], 0)
+    assert "ADNI phase asked for: ADNI1." in cohort.notes
+
+
+def test_adnis_list_of_images_is_read_beside_the_users_own_labels(tmp_path):
+    listed = images_table("1,10,m36,2009-03-01", "1,11,sc,2006-02-01")
+    adni_folder(tmp_path, "1_I10", "1_I11", mine="subject,diagnosis\n999_S_0001,CN\n999_S_0009,AD", All_Images=listed)
+    assert image_ids(load(tmp_path))["999_S_0001"] == 11
+
+
+def test_an_id_that_is_a_files_name_chooses_that_image(tmp_path):
+    mine = "subject,diagnosis\nADNI_999_S_0001_MR_S5_I11,NL\nADNI_999_S_0009_I90,AD"
+    assert image_ids(load(adni_folder(tmp_path, "1_I10", "1_I11", mine=mine)))["999_S_0001"] == 11
+
+
+@pytest.mark.parametrize("session", ["20060125", "2006-01-25", "M000"])
+@pytest.mark.parametrize("spelt", ["999S000{}", "ADNI999S000{}"])
+def test_other_conversions_to_bids_are_placed(tmp_path, spelt, session):
+    maps = [f"mwp1sub-{spelt.format(n)}_ses-{visit}_T1w.nii" for n in (2, 9) for visit in (session, "20090305")]
+    make(tmp_path, *maps, **{"DXSUM.csv": visits_table(*CONVERTS)})
+    assert chosen(load(tmp_path)) == {"999_S_0002": maps[0], "999_S_0009": maps[2]}
+
+
+def test_clinicas_tables_give_education_and_the_t1s_field_strength(tmp_path):
+    people = "participant_id\teducation_level\tdiagnosis_sc\n"
+    for number, diagnosis, tesla in ((1, "CN", 1.5), (2, "AD", 1.5), (3, "CN", 3.0)):
+        name = f"sub-ADNI999S000{number}"
+        people += f"{name}\t1{number}\t{diagnosis}\n"
+        scans = f"filename\tscan_id\tmri_field\ndwi/{name}_dwi.nii\t1\t3.0\nanat/{name}_T1w.nii\t2\t{tesla}\n"
+        make(tmp_path, f"mwp1{name}_ses-M000.nii", **{f"{name}/ses-M000/{name}_ses-M000_scans.tsv": scans})
+    make(tmp_path, **{"participants.tsv": people})
+    assert load(tmp_path).subjects[["education", "field_strength"]].values.tolist() == [[11, 1.5], [12, 1.5]]

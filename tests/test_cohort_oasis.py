@@ -115,3 +115,24 @@ def test_a_failed_or_damaged_download_names_the_way_out(tmp_path, mirror, served
     make(tmp_path / "mirror", *served)
     with pytest.raises(InputError, match=r"cohort\.oasis\.mirror"):
         load("oasis", tmp_path / "cache", oasis=mirror)
+
+
+def test_an_oasis3_session_is_one_visit_however_it_is_spelt(tmp_path):
+    maps = [f"mwp1sub-OAS3900{n}_ses-d{day}_T1w.nii" for n in (1, 2) for day in ("0129", "0757")]
+    make(tmp_path, *maps, **{"t.csv": "subject,diagnosis\nOAS39001_MR_d0129,AD\nOAS39002_MR_d0757,CN\n"})
+    assert chosen(load(tmp_path)) == {"OAS39001": maps[0], "OAS39002": maps[3]}
+
+
+def test_an_oasis3_scan_takes_the_nearest_assessment_within_half_a_year(tmp_path):
+    table = """OASISID,days_to_visit,age at visit,dx1
+OAS39001,0,70,Cognitively normal
+OAS39001,1000,72.7,AD Dementia
+OAS39002,0,65,Cognitively normal
+OAS39003,0,66,Cognitively normal
+"""
+    maps = [f"mwp1sub-OAS3900{scan}_T1w.nii" for scan in ("1_ses-d0900", "1_ses-d1010", "2_ses-d0129", "3_ses-d0900")]
+    make(tmp_path, *maps, **{"cdr.csv": table})
+    cohort = load(tmp_path)
+    assert chosen(cohort) == {"OAS39001": maps[0], "OAS39002": maps[2]}
+    assert cohort.subjects[["diagnosis", "age"]].values.tolist() == [["AD", 72.7], ["CN", 65]]
+    assert (cohort.source, reasons(cohort)[maps[3]]) == ("oasis3", "no diagnosis")

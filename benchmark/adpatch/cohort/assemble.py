@@ -1,146 +1,232 @@
-"""From `--data` to a cohort."""
+"""From `--data` to a cohort: tables become tidy rows, rows become people, and each person gets one scan."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from adpatch._util.tables import abridge
-from adpatch.cohort import formats, names
+from adpatch.cohort import folder_names
 from adpatch.cohort.cat12 import read_report
-from adpatch.cohort.images import Image
-from adpatch.cohort.listing import Listing, choose_tables, list_folder
-from adpatch.cohort.maps import check_one_kind, find_maps
+from adpatch.cohort.images import MAP_SUFFIX
+from adpatch.cohort.listing import Listing, list_folder
+from adpatch.cohort.maps import Maps, check_one_kind, find_maps
 from adpatch.cohort.oasis_download import fetch_oasis
 from adpatch.cohort.people import COVARIATES, Cohort
-from adpatch.cohort.rows import Row, Sheet, check_columns, read_sheet
-from adpatch.cohort.scans import KEPT, MISSING, Choice, choose
-from adpatch.cohort.selection_notes import CREDITS, write_notes
-from adpatch.errors import InputError
-from adpatch.suite.cohort_settings import CohortSettings
+from adpatch.cohort.person import gather_people
+from adpatch.cohort.rows import Sheet, Source, named_columns, open_sources, read_sheets
+from adpatch.cohort.scans import KEPT, MISSING, UNDATED, Choice, choose
+from adpatch.cohort.selection_notes import write_notes
+from adpatch.cohort.studies import STUDIES, bids
+from adpatch.cohort.table_choice import PARTICIPANTS, choose_tables
+from adpatch.errors import InputError, did_you_mean
+from adpatch.suite.cohort_settings import AdniSettings, CohortSettings
 
-MAX_PEOPLE = 100_000
 MAX_SCANS_A_PERSON = 500
+MAX_LISTED_IMAGES_A_PERSON = 10_000  # ADNI lists every series of every kind
 
 
 def load_cohort(data: str, settings: CohortSettings, cache: Path) -> Cohort:
-    """`data` is a table, a folder or `oasis`, which is downloaded into `cache`. No voxel is read."""
+    """Finds one labelled map for each person. No voxel is read.
+
+    Args:
+        data: A table, a folder, or `oasis`.
+        settings: Who is in the cohort, and how to read the tables.
+        cache: The folder that `oasis` is downloaded into.
+
+    Raises:
+        InputError: The data are missing, ambiguous or lack a group. Each problem names the setting that settles it.
+    """
     if data == "oasis":
         # nilearn withholds the maps that it knows to be faulty, which is no fault of the user's.
         settings = settings.model_copy(update={"missing": "exclude"})
-    folder, sheets = _open(data, settings, cache)
-    people, exclusions = _people(sheets)
-    maps: dict[str, list[Image]] = {}
-    if not any("path" in sheet.roles for sheet in sheets):
-        maps, left = find_maps(folder, people, settings.images)
-        exclusions += left
-    choices, problems = {}, []
-    for person, rows in people.items():
-        if max(len(rows), len(maps.get(person, []))) > MAX_SCANS_A_PERSON:
-            raise InputError(f"{rows[0].item}: over {MAX_SCANS_A_PERSON} rows or maps have this ID; is it a person's?")
+        listing = fetch_oasis(cache, settings.oasis.mirror)
+    elif (path := _existing(data, "table or folder; give one, or `oasis` or `synthetic`")).is_dir():
+        listing = list_folder(path)
+    else:
+        listing, sources = _open_table(path, settings)
+        return _assemble(listing, _labelled_sheets(listing, sources, settings), settings, labelled=True)
+    by_folder = not settings.columns.get("diagnosis") and folder_names.has_group_folders(listing, settings)
+    sources = _open_folder(listing, settings, labels_needed=not by_folder)
+    return _assemble(listing, _labelled_sheets(listing, sources, settings, by_folder), settings, labelled=True)
+
+
+def load_unlabelled(data: str, settings: CohortSettings) -> Cohort:
+    """Finds one map for each person who has any, whatever their diagnosis. Every `label` is -1.
+
+    Args:
+        data: A table, a folder, or one map. A map that no table describes gets its ID from its name.
+        settings: As for `load_cohort`, but the groups, the split and ADNI's defaults do not apply.
+
+    Raises:
+        InputError: The data are missing or ambiguous.
+    """
+    settings = settings.model_copy(
+        update={
+            "columns": {**settings.columns, "diagnosis": None, "split": None},
+            "adni": AdniSettings(phases=None, field_strength=None),
+            "visit": settings.visit or "first",
+        }
+    )
+    path = _existing(data, "table, folder or map; give one")
+    if path.is_dir():
+        listing = list_folder(path)
+        sheets = read_sheets(_open_folder(listing, settings, labels_needed=False), settings)
+        if sheets and not any("path" in sheet.roles for sheet in sheets):
+            sheets.append(folder_names.named_people(listing, settings))
+    elif MAP_SUFFIX.search(path.name):
+        listing, sheets = Listing(path.parent, [path.name]), []
+        settings = settings.model_copy(update={"images": None, "visit": "first", "where": {}})
+    else:
+        listing, sources = _open_table(path, settings)
+        sheets = read_sheets(sources, settings)
+    if sheets:
+        return _assemble(listing, sheets, settings, labelled=False)
+    sheet, maps = folder_names.each_map(listing, settings)
+    return _assemble(listing, [sheet], settings, labelled=False, maps=maps)
+
+
+def _existing(data: str, expected: str) -> Path:
+    path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111 (pathlib raises on an unknown user)
+    if not (data and os.path.exists(path)):  # noqa: PTH110 (pathlib raises on a long name)
+        raise InputError(f"{data}: there is no such {expected}")
+    return path
+
+
+def _open_table(path: Path, settings: CohortSettings) -> tuple[Listing, list[Source]]:
+    sources = open_sources(path.parent, [path.name, *settings.table], settings)
+    # The folder of a table that lists its images may be anything, such as a home folder.
+    listing = Listing(path.parent) if _lists_paths(sources[0], settings) else list_folder(path.parent)
+    return listing, _with_sessions(listing, sources, settings)
+
+
+def _open_folder(listing: Listing, settings: CohortSettings, *, labels_needed: bool) -> list[Source]:
+    if settings.table:
+        sources = open_sources(listing.root, settings.table, settings)
+    else:
+        sources = choose_tables(listing, settings, labels_needed=labels_needed)
+    used = {source.table.path for source in sources}
+    listing.unread.extend(
+        (name, "this table is not read") for name in listing.tables if listing.root / name not in used
+    )
+    return _with_sessions(listing, sources, settings)
+
+
+def _lists_paths(source: Source, settings: CohortSettings) -> bool:
+    usual = "path" in source.table.rows and settings.columns.get("path", "") is not None
+    return usual or "path" in named_columns(settings, source.table.rows)
+
+
+def _with_sessions(listing: Listing, sources: list[Source], settings: CohortSettings) -> list[Source]:
+    if empty := [source.table.path for source in sources if source.table.rows.empty]:
+        raise InputError(*(f"{table}: has a header but no subjects; add a row for each" for table in empty))
+    if any(source.table.path.name == PARTICIPANTS and not _lists_paths(source, settings) for source in sources):
+        return [*sources, *open_sources(listing.root, listing.sessions, settings)]
+    return sources
+
+
+def _labelled_sheets(
+    listing: Listing, sources: list[Source], settings: CohortSettings, by_folder: bool = False
+) -> list[Sheet]:
+    sheets = read_sheets(sources, settings)
+    if any(sheet.has_labels for sheet in sheets):
+        return sheets
+    if by_folder:
+        return [folder_names.labelled_by_folder(listing, settings), *sheets]
+    table = sources[0].table
+    raise InputError(
+        f"{table.path}: there is no column 'diagnosis'; name the column of labels with "
+        f"`cohort.columns.diagnosis` ({did_you_mean('diagnosis', list(table.rows)[:30])})"
+    )
+
+
+def _assemble(
+    listing: Listing, sheets: list[Sheet], settings: CohortSettings, *, labelled: bool, maps: Maps | None = None
+) -> Cohort:
+    people = gather_people(sheets)
+    has_paths = any("path" in sheet.roles for sheet in sheets)
+    if maps is None:
+        maps = Maps() if has_paths else find_maps(listing, people, settings.images)
+    choices, problems = [], []
+    for person in people.values():
+        images = maps.of[person.key]
+        scans = max(len(images), len(person.clinical), sum(row.path is not None for row in person.listed))
+        for count, limit in ((scans, MAX_SCANS_A_PERSON), (len(person.listed), MAX_LISTED_IMAGES_A_PERSON)):
+            if count > limit:
+                raise InputError(f"{person.rows[0].item}: over {limit:,} rows or maps have this ID; is it a person's?")
         try:
-            choices[person] = choose(rows, maps.get(person, []), folder.root, settings)
+            choice = choose(person, images, listing.root, settings, labelled=labelled)
         except InputError as error:
             problems += error.problems
+        else:
+            choices.append(replace(choice, unused_maps=choice.unused_maps | dict(maps.passed_over[person.key])))
     problems = abridge(problems) + _missing(choices, settings)
-    kept = {person: choice for person, choice in choices.items() if choice.state == KEPT}
-    images = [choice.scan.image for choice in kept.values() if choice.scan and choice.scan.image]
+    kept = [choice for choice in choices if choice.state == KEPT]
+    images = [choice.scan.image for choice in kept if choice.scan and choice.scan.image]
     try:
         check_one_kind(images)
     except InputError as error:
         problems += error.problems
-    if problems := problems or _empty_groups(choices, sheets[0].path, settings):
+    if problems := problems or _empty_groups(choices, sheets[0].path, settings, labelled=labelled):
         raise InputError(*problems)
 
-    exclusions += [exclusion for choice in choices.values() for exclusion in choice.exclusions]
-    seen = {os.path.normpath(name) for name in (*(image.name for image in images), *(item for item, _ in exclusions))}
-    seen |= {os.path.relpath(image.path, folder.root) for image in images}
-    exclusions += [(name, "the table does not list it") for name in folder.images if name not in seen]
-    studies = {names.study_of(person) for person in kept}
+    exclusions = [(row.item, "no subject") for sheet in sheets for row in sheet.rows if not row.subject]
+    exclusions += [*maps.nobodys, *(exclusion for choice in choices for exclusion in choice.exclusions)]
+    seen = {os.path.normpath(item) for item, _ in exclusions}
+    seen |= {os.path.relpath(image.path, listing.root) for image in images}
+    exclusions += [(name, "the table does not list it") for name in listing.images if name not in seen]
+    studies = {choice.person.study for choice in kept}
     pipelines = {image.kind.pipeline for image in images}
-    other = "bids" if sheets[0].form is formats.BIDS else "table"
+    layout = "bids" if isinstance(sheets[0].adapter, bids.Bids) else "table"
     return Cohort(
         _subjects(kept, settings),
-        pd.DataFrame([*exclusions, *folder.unread], columns=["item", "reason"]),
-        source=(next(iter(studies)) if len(studies) == 1 else None) or other,
-        pipeline=next(iter(pipelines)) if len(pipelines) == 1 else "unknown",
+        pd.DataFrame([*exclusions, *listing.unread], columns=["item", "reason"]),
+        source=(next(iter(studies)).key if len(studies) == 1 else "") or layout,
+        pipeline=pipelines.pop() if len(pipelines) == 1 else "unknown",
         notes=tuple(write_notes(choices, sheets, settings)),
-        credit=" ".join(credit for study, credit in CREDITS.items() if study in studies),
-        listed=tuple(sorted(choice.subject for choice in choices.values())),
+        credit=" ".join(study.credit for study in STUDIES if study in studies),
+        listed=tuple(sorted(person.subject for person in people.values())),
     )
 
 
-def _open(data: str, settings: CohortSettings, cache: Path) -> tuple[Listing, list[Sheet]]:
-    path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111 (pathlib raises on an unknown user)
-    if data != "oasis" and not (data and os.path.exists(path)):  # noqa: PTH110 (pathlib raises on a long name)
-        raise InputError(f"{data}: there is no such table or folder; give one, or `oasis` or `synthetic`")
-    if data != "oasis" and not path.is_dir():
-        sheets = _read(path.parent, [path.name, *settings.table], settings)
-        # The folder of a table that lists its images may be anything, such as a home folder.
-        folder = Listing(path.parent) if "path" in sheets[0].roles else list_folder(path.parent)
-    else:
-        folder = fetch_oasis(cache, settings.oasis.mirror) if data == "oasis" else list_folder(path)
-        sheets = _read(folder.root, settings.table or choose_tables(folder, settings), settings)
-        used = {sheet.path for sheet in sheets}
-        folder.unread.extend(
-            (name, "this table is not read") for name in folder.tables if folder.root / name not in used
-        )
-    if empty := [sheet.path for sheet in sheets if not sheet.rows]:
-        raise InputError(*(f"{table}: has a header but no subjects; add a row for each" for table in empty))
-    if any(sheet.path.name == "participants.tsv" and "path" not in sheet.roles for sheet in sheets):
-        sheets += _read(folder.root, folder.sessions, settings)
-    if problems := check_columns(sheets, settings):
-        raise InputError(*problems)
-    return folder, sheets
-
-
-def _read(root: Path, tables: list[str], settings: CohortSettings) -> list[Sheet]:
-    sheets, problems = [], []
-    for name in dict.fromkeys(tables):
-        try:
-            sheets.append(read_sheet(root, name, settings))
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(*abridge(problems, 30))
-    return sheets
-
-
-def _people(sheets: list[Sheet]) -> tuple[dict[str, list[Row]], list[tuple[str, str]]]:
-    people = defaultdict(list)
-    for sheet in sheets:
-        for row in sheet.rows:
-            people[row.person].append(row)
-    nameless = people.pop("", [])
-    if labelled := [row for row in nameless if {"diagnosis", "enrolled"} & set(row.facts)]:
-        raise InputError(*abridge([f"{row.place}: has a diagnosis but no subject; fill it in" for row in labelled]))
-    if not people:
-        raise InputError(f"{sheets[0].path}: no row names a subject; fill them in")
-    if len(people) > MAX_PEOPLE:
-        raise InputError(f"{sheets[0].path}: has over {MAX_PEOPLE:,} people, the limit; keep only those needed")
-    return dict(people), [(row.item, "no subject") for row in nameless]
-
-
-def _missing(choices: dict[str, Choice], settings: CohortSettings) -> list[str]:
-    problems = []
-    for choice in choices.values():
-        if choice.state == MISSING and choice.scan and settings.missing == "error":
-            own, visit = choice.scan.own, choice.scan.visit
-            lack = f"there is no file {own.path}" if own and own.path else "has no map"
-            lack += f" from visit {visit}" if visit and not (own and own.path) else ""
-            problems.append(
-                f"{choice.scan.rows[0].place}: {choice.subject} is labelled {choice.diagnosis}, but {lack}; "
-                "supply it, or set `cohort.missing: exclude`"
+def _missing(choices: list[Choice], settings: CohortSettings) -> list[str]:
+    """The people who belong in the cohort but have no map that can be used."""
+    if settings.missing == "exclude":
+        return []
+    absent, undated = [], []
+    for choice in choices:
+        if not (scan := choice.scan):
+            continue
+        who = f"{scan.rows[0].place}: {choice.person.subject}"
+        if choice.state == MISSING:
+            lack = f"has no map from visit {scan.visit}" if scan.visit else "has no map"
+            if scan.listed_path:
+                lack = f"has no file {scan.listed_path}"
+            if choice.diagnosis:
+                lack = f"is labelled {choice.diagnosis}, but {lack}"
+            if choice.unused_maps and not scan.listed_path:
+                lack += " ({}: {})".format(*next(iter(choice.unused_maps.items())))
+            absent.append(f"{who} {lack}; supply it, or set `cohort.missing: exclude`")
+        elif choice.state == UNDATED and scan.image:
+            undated.append(
+                f"{who} has a diagnosis that changes, and nothing says which visit {scan.image.name} is from; add a "
+                "table that lists the images with their visits, put the visit in the name (`_ses-M000`), or set "
+                "`cohort.missing: exclude`"
             )
-    return abridge(problems)
+    return abridge(absent) + abridge(undated)
 
 
-def _empty_groups(choices: dict[str, Choice], table: Path, settings: CohortSettings) -> list[str]:
-    kept = {choice.label for choice in choices.values() if choice.state == KEPT}
-    reasons = Counter(reason for choice in choices.values() for reason in {why for _, why in choice.exclusions})
+def _empty_groups(choices: list[Choice], table: Path, settings: CohortSettings, *, labelled: bool) -> list[str]:
+    kept = {choice.label for choice in choices if choice.state == KEPT}
+    reasons = Counter(reason for choice in choices for reason in {why for _, why in choice.exclusions})
     found = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common(6)) or "none"
+    if not labelled:
+        return (
+            [] if kept else [f"{table}: nobody has a map that can be used. Reasons that people were left out: {found}"]
+        )
     return [
         f"{table}: nobody with a map is labelled {' or '.join(labels)}; name the table's labels in `cohort.{group}`, "
         f"or its column of labels in `cohort.columns.diagnosis`. Reasons that people were left out: {found}"
@@ -149,25 +235,21 @@ def _empty_groups(choices: dict[str, Choice], table: Path, settings: CohortSetti
     ]
 
 
-def _subjects(kept: dict[str, Choice], settings: CohortSettings) -> pd.DataFrame:
+def _subjects(kept: list[Choice], settings: CohortSettings) -> pd.DataFrame:
     records: list[dict[str, Any]] = []
-    tabled_tiv = any(choice.scan and choice.scan.fact("tiv") for choice in kept.values())
-    for person, choice in kept.items():
+    # Two tools' estimates of the intracranial volume do not belong in one column.
+    tabled_tiv = any(choice.scan and choice.scan.fact("tiv") for choice in kept)
+    for choice in kept:
         assert choice.scan and choice.scan.image
-        image = choice.scan.image
-        facts = {role: choice.scan.fact(role) for role in (*COVARIATES, "field_strength")}
-        if names.study_of(person) == "adni":
-            facts["site"] = facts["site"] or person[:3]
+        person, image = choice.person, choice.scan.image
+        record = {"subject": person.subject, "label": choice.label, "diagnosis": choice.diagnosis, "path": image.path}
+        record |= {role: choice.scan.fact(role) for role in (*COVARIATES, "field_strength")}
+        record["site"] = record["site"] or person.study.site(person.subject)
         report = read_report(image) if image.kind.pipeline == "cat12" else {}
+        if not tabled_tiv:
+            record["tiv"] = report.get("tiv")
         fwhm_mm = image.fwhm_mm if settings.smoothed_fwhm_mm is None else settings.smoothed_fwhm_mm
-        records.append(
-            {"subject": choice.subject, "label": choice.label, "diagnosis": choice.diagnosis, "path": image.path}
-            | facts
-            # Two tools' estimates of the intracranial volume do not belong in one column.
-            | {"tiv": facts["tiv"] if tabled_tiv else report.get("tiv"), "iqr": report.get("iqr")}
-            | {"smoothed_fwhm_mm": fwhm_mm}
-        )
+        records.append(record | {"iqr": report.get("iqr"), "split": choice.split, "smoothed_fwhm_mm": fwhm_mm})
     subjects = pd.DataFrame(records).sort_values("subject", ignore_index=True)
-    return subjects.drop(
-        columns=[name for name in subjects if name != "smoothed_fwhm_mm" and subjects[name].isna().all()]
-    )
+    unknown = [name for name in subjects if name != "smoothed_fwhm_mm" and subjects[name].isna().all()]
+    return subjects.drop(columns=unknown)

@@ -1,19 +1,20 @@
-"""What an image's name says: what made it, whose it is and when it was taken."""
+"""What an image's name says: what made it, and when it was taken."""
 
 import math
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
 from adpatch.cohort import names
-from adpatch.cohort.listing import IMAGE_SUFFIX
+from adpatch.cohort.spelling import session_in
 from adpatch.errors import InputError
 
 
 class Kind(NamedTuple):
+    """A kind of map, known by a pattern in its name."""
+
     name: str
     pattern: str
     pipeline: str = "unknown"
@@ -35,16 +36,19 @@ KINDS = (
     Kind("Clinica maps", r"_segm-graymatter_space-[^_]+_modulated-on", "clinica"),
     Kind("maps from `prepare`", r"_label-GM_desc-ants_mod$", "ants"),
     Kind("FSL-VBM maps", r"_GM_to_template_GM_mod$|_label-GM_mod$", "fsl-vbm"),
-    Kind("fMRIPrep maps", r"_space-(?!T1w|anat|orig|fsnative).*_label-GM_probseg$", "fmriprep"),
+    Kind("T1Prep maps", r"_space-[^_]+-modulated_(.*_)?label-GM_probseg$", "t1prep"),
+    Kind("fMRIPrep maps", r"_space-(?!T1w|anat|orig|fsnative)[^_-]+_(.*_)?label-GM_probseg$", "fmriprep"),
     OTHER_TISSUE,
     UNKNOWN,
 )
 PREFIX = re.compile(r"^(s\d*)?(mw)?(m0?)?wr?[pc]\d(r(?=ADNI|OAS|sub-))?")
-ENTITY = re.compile(r"(?<![a-z0-9])(ses|run|acq|rec|res|space|label|desc|fwhm|segm)-[a-z0-9]+")
+MAP_SUFFIX = re.compile(r"\.(nii|nii\.gz|mgz|img|hdr)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
+    """A file, and what its name says."""
+
     name: str  # as it is shown, and all that is searched: folders above the data folder say nothing of a scan
     path: str
     stem: str  # the input's name, which CAT12 and SPM put a prefix to
@@ -54,11 +58,12 @@ class Image:
     image_id: int | None
     series: int | None
     run: int | None
-    day: date | None
+    day: int | None
 
 
 def describe(name: str, path: str) -> Image:
-    full = IMAGE_SUFFIX.sub("", name.rpartition("/")[2])
+    """Reads an image's name, and does not open the file."""
+    full = MAP_SUFFIX.sub("", name.rpartition("/")[2])
     stem = PREFIX.sub("", full)
     text = f"{name.rpartition('/')[0]}/{stem}"
 
@@ -71,8 +76,8 @@ def describe(name: str, path: str) -> Image:
     day, adni = None, bool(names.ADNI.search(text))
     with suppress(ValueError):
         # Only the folder has the day of the scan. The stamp in an ADNI file's name is when it was archived.
-        day = date.fromisoformat(last(r"(\d{4}-\d\d-\d\d)(?=_\d\d_\d\d)"))
-    visit = names.session_in(text) or (last(r"(sc|bl|[mM]\d{2,3})") if adni else "")
+        day = date.fromisoformat(last(r"(\d{4}-\d\d-\d\d)(?=_\d\d_\d\d)")).toordinal()
+    visit = session_in(text) or (last(r"(sc|bl|[mM]\d{2,3})") if adni else "")
     kind = next(kind for kind in KINDS if re.search(kind.pattern, full))
     series = count("S") if adni else None
     return Image(name, path, stem, kind, _fwhm_mm(full), visit, count("I"), series, count("run-"), day)
@@ -92,20 +97,3 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         raise InputError("cohort.images: has more than 6 wildcards; use fewer")
     first, mark, rest = "".join(marks.get(part) or re.escape(part) for part in parts).partition(marks["{subject}"])
     return re.compile(f"(?:^|/){first}{mark}{rest.replace(marks['{subject}'], '(?P=subject)')}$")
-
-
-def owners(image: Image, people: Collection[str]) -> set[str]:
-    """The people whose ID is in the image's name, or else in its nearest folder that has one."""
-    for text in (image.stem, *reversed(image.name.split("/")[:-1])):
-        if found := names.study_id(text):
-            return {found.casefold()} if found.casefold() in people else set()
-        text = ENTITY.sub("", names.fold(text))
-        words = list(re.finditer(r"[^\W_]+", text))
-        bids = re.search(r"(?<![a-z0-9])sub-", text)
-        starts = [bids.end()] if bids else [word.start() for word in words]
-        spans = [(a, word.end()) for a in starts for word in words if word.end() > a and text[a : word.end()] in people]
-        # `A_1` is not also `A` and `1`.
-        widest = [(a, b) for a, b in spans if not any(c <= a and b <= d and (c, d) != (a, b) for c, d in spans)]
-        if widest or bids:
-            return {text[a:b] for a, b in widest}
-    return set()

@@ -1,70 +1,98 @@
 """Which of a folder's images are the cohort's maps, and whose they are."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 
 from adpatch._util.tables import abridge
 from adpatch.cohort import names
-from adpatch.cohort.images import OTHER_TISSUE, UNKNOWN, Image, compile_pattern, describe, owners
+from adpatch.cohort.images import OTHER_TISSUE, UNKNOWN, Image, compile_pattern, describe
 from adpatch.cohort.listing import Listing
-from adpatch.cohort.rows import Row
+from adpatch.cohort.person import Person
+from adpatch.cohort.spelling import fold
 from adpatch.errors import InputError
 
+ENTITY = re.compile(r"(?<![a-z0-9])(ses|run|acq|rec|res|space|label|desc|fwhm|segm)-[a-z0-9]+")
+BIDS_ID = re.compile(r"(?<![a-z0-9])sub-(?=[^\W_])", re.IGNORECASE)
+WORD = re.compile(r"[^\W_]+")
+SMALL_NUMBER = re.compile(r"\d{1,4}")  # such an ID looks like the number of a series, a run or a day
 
-def find_maps(
-    folder: Listing, people: dict[str, list[Row]], wanted: str | None
-) -> tuple[dict[str, list[Image]], list[tuple[str, str]]]:
-    """Each person's maps, all of one kind, and the other images with the reason that they are left out."""
-    pattern = compile_pattern(wanted) if wanted else None
-    listed = {row.image_id: person for person, rows in people.items() for row in rows if row.image_id is not None}
-    found: dict[Image, set[str]] = {}
-    left = []
-    for name in folder.images:
-        match = pattern.search(name) if pattern else None
-        if pattern and not match:
-            left.append((name, "does not match cohort.images"))
-            continue
-        image = describe(name, f"{folder.root}/{name}")
-        if match and match.groupdict():
-            whose = {person for person in [names.person_key(match["subject"])] if person in people}
+Spot = tuple[str, int, str, int]  # where in a path an ID stands: which name, and how many words from one of its ends
+Owners = dict[str, set[Spot]]  # spots are kept only for IDs that are small numbers
+
+
+@dataclass
+class Maps:
+    """A folder's images, sorted by person. People are given by `Person.key`."""
+
+    of: dict[str, list[Image]] = field(default_factory=lambda: defaultdict(list))  # all are of one kind
+    passed_over: dict[str, list[tuple[str, str]]] = field(default_factory=lambda: defaultdict(list))  # with the reason
+    nobodys: list[tuple[str, str]] = field(default_factory=list)
+
+
+def find_maps(listing: Listing, people: dict[str, Person], wanted: str | None) -> Maps:
+    """Gives each image to the person whose ID is in its path, and keeps the best kind of map."""
+    listed = _listed_images(people)
+    maps, found = Maps(), dict[Image, Owners]()
+    matches = matching(listing, wanted)
+    maps.nobodys += [(name, "does not match cohort.images") for name in listing.images if name not in matches]
+    for name, marked in matches.items():
+        image = describe(name, f"{listing.root}/{name}")
+        owners: Owners
+        if marked:
+            owners = {person: set() for person in [names.person_key(marked)] if person in people}
         elif image.image_id in listed and not names.study_id(name):
-            whose = {listed[image.image_id]}
+            owners = {listed[image.image_id]: set()}
         else:
-            whose = owners(image, people)
-        if whose:
-            found[image] = whose
+            owners = _owners(image, people)
+        if owners and image.image_id in listed:
+            owners.setdefault(listed[image.image_id], set())
+        if owners:
+            found[image] = owners
         else:
-            left.append((name, "its name holds no ID from the table"))
+            maps.nobodys.append((name, "its name holds no ID from the table"))
     if not found:
-        raise InputError(_no_maps(folder, wanted))
-    best = min(found, key=_preference)
-    if best.kind is OTHER_TISSUE and not pattern:
-        raise InputError(
-            f"{folder.root}: holds only {best.kind.name}, such as {best.name}; make maps with `adpatch-bench prepare`, "
-            "or ask for these with `cohort.images`"
-        )
-    check_one_kind(image for image in found if image.kind.rank == best.kind.rank)
-    maps, problems = defaultdict(list), []
-    for image, (person, *others) in found.items():
-        if image.kind is not best.kind:
-            left.append((image.name, f"is not one of the {best.kind.name}"))
-        elif _preference(image) > _preference(best):
-            left.append((image.name, "is smoothed, and the folder has maps that are smoothed less"))
-        elif others:
-            problems.append(
-                f"{image.path}: its name holds the IDs {' and '.join(sorted([person, *others]))}; show where the ID "
-                "stands with `cohort.images`, as in '{subject}_*.nii'"
-            )
+        raise InputError(no_maps(listing, wanted))
+    reasons = passed_over(found, listing, wanted)
+    _check_owners({image: owners for image, owners in found.items() if image not in reasons})
+    for image, (person, *_) in found.items():
+        if image in reasons:
+            maps.passed_over[person].append((image.name, reasons[image]))
         else:
-            maps[person].append(image)
-    if problems:
-        raise InputError(*abridge(problems))
-    return maps, left
+            maps.of[person].append(image)
+    return maps
+
+
+def matching(listing: Listing, wanted: str | None) -> dict[str, str | None]:
+    """The images that match `cohort.images`, each with the text that stands for `{subject}`, if the pattern has it."""
+    if not wanted:
+        return dict.fromkeys(listing.images)
+    matches = filter(None, map(compile_pattern(wanted).search, listing.images))
+    return {match.string: match.groupdict().get("subject") for match in matches}
+
+
+def passed_over(images: Collection[Image], listing: Listing, wanted: str | None) -> dict[Image, str]:
+    """The images that are not of the best kind, or are smoothed more than others, each with the reason."""
+    best = min(images, key=_preference)
+    if best.kind is OTHER_TISSUE and not wanted:
+        raise InputError(
+            f"{listing.root}: holds only {best.kind.name}, such as {best.name}; make maps with "
+            "`adpatch-bench prepare`, or ask for these with `cohort.images`"
+        )
+    check_one_kind(image for image in images if image.kind.rank == best.kind.rank)
+    reasons = {}
+    for image in images:
+        if image.kind is not best.kind:
+            reasons[image] = f"is one of the {image.kind.name}, and the cohort has {best.kind.name}"
+        elif _preference(image) > _preference(best):
+            reasons[image] = "is smoothed, and the folder has maps that are smoothed less"
+    return reasons
 
 
 def check_one_kind(images: Iterable[Image]) -> None:
-    """A network would learn the pipeline in place of the disease."""
+    """Refuses maps from two pipelines, because a network would learn the pipeline in place of the disease."""
     examples = {image.kind: image.path for image in images if image.kind is not UNKNOWN}
     if len(examples) > 1:
         kinds = " and ".join(f"{kind.name}, such as {path}," for kind, path in examples.items())
@@ -73,18 +101,91 @@ def check_one_kind(images: Iterable[Image]) -> None:
         )
 
 
+def no_maps(listing: Listing, wanted: str | None) -> str:
+    """The problem to report when no image could be used."""
+    if not listing.images:
+        return (
+            f"{listing.root}: holds no NIfTI image; put the maps below it, give the table a 'path' column, or make "
+            "maps from DICOM with `adpatch-bench prepare`"
+        )
+    condition = f" that matches '{wanted}'" if wanted else ""
+    return (
+        f"{listing.root}: no image{condition} has an ID from the table in its name (one is {listing.images[0]}); show "
+        "where the ID stands with `cohort.images`, as in 'gm{subject}.nii', or give the table a 'path' column"
+    )
+
+
 def _preference(image: Image) -> tuple[int, float]:
     return image.kind.rank, math.inf if math.isnan(image.fwhm_mm) else image.fwhm_mm
 
 
-def _no_maps(folder: Listing, wanted: str | None) -> str:
-    if not folder.images:
-        return (
-            f"{folder.root}: holds no NIfTI image; put the maps below it, give the table a 'path' column, or make "
-            "maps from DICOM with `adpatch-bench prepare`"
-        )
-    matching = f" that matches '{wanted}'" if wanted else ""
-    return (
-        f"{folder.root}: no image{matching} has an ID from the table in its name (one is {folder.images[0]}); show "
-        "where the ID stands with `cohort.images`, as in 'gm{subject}.nii', or give the table a 'path' column"
-    )
+def _listed_images(people: dict[str, Person]) -> dict[int | None, str]:
+    """Whose each image ID is. A number that two people have says nothing: some tables count each person's scans."""
+    owners = defaultdict(set)
+    for person in people.values():
+        for row in person.listed:
+            owners[row.image_id].add(person.key)
+    return {image_id: keys.pop() for image_id, keys in owners.items() if image_id is not None and len(keys) == 1}
+
+
+def _owners(image: Image, people: Collection[str]) -> Owners:
+    """Everyone whose ID is in the image's name or in the name of one of its folders."""
+    parts = [image.stem, *reversed(image.name.split("/")[:-1])]
+    # A study's ID, or what follows `sub-`, is certainly an ID, and outranks a number that merely equals one.
+    certain = [_certain_ids(part, people) for part in parts]
+    owners: Owners = {person: set() for ids in certain for person in ids or () if person in people}
+    if certain[0] is not None:
+        return owners if certain[0] & owners.keys() else {}
+    for depth, part in enumerate(parts):
+        for person, before, after in _ids_in(part, people) if certain[depth] is None else ():
+            if not SMALL_NUMBER.fullmatch(person):
+                owners.setdefault(person, set())
+            elif all(ids is None for ids in certain):
+                levels = ("up", depth), ("down", len(parts) - depth)
+                spots = {(*level, *side) for level in levels for side in (("start", before), ("end", after))}
+                owners.setdefault(person, set()).update(spots)
+    return owners
+
+
+def _certain_ids(part: str, people: Collection[str]) -> set[str] | None:
+    """None if nothing in a name is marked as an ID."""
+    if found := names.study_id(part):
+        return {found.casefold()}
+    if marker := BIDS_ID.search(part):
+        return {person for person, before, _ in _ids_in(part[marker.end() :], people) if before == 0}
+    return None
+
+
+def _ids_in(part: str, people: Collection[str]) -> list[tuple[str, int, int]]:
+    """The IDs that are whole words of a name, each with the number of words before it and after it."""
+    text = ENTITY.sub("", fold(part))
+    words = list(WORD.finditer(text))
+    runs = {
+        (first, last): text[words[first].start() : words[last].end()]
+        for first in range(len(words))
+        for last in range(first, len(words))
+    }
+    found = [run for run, spelt in runs.items() if spelt in people]
+    # `A_1` is not also `A` and `1`.
+    widest = [(a, b) for a, b in found if not any(c <= a and b <= d and (c, d) != (a, b) for c, d in found)]
+    return [(runs[first, last], first, len(words) - 1 - last) for first, last in widest]
+
+
+def _check_owners(maps: dict[Image, Owners]) -> None:
+    way_out = "show where the ID stands with `cohort.images`, as in '{subject}_*.nii' or '{subject}/*/*.nii'"
+    problems = [
+        f"{image.path}: could be the map of any of the IDs {' and '.join(sorted(owners))}; correct its name or the "
+        f"table, or {way_out}"
+        for image, owners in maps.items()
+        if len(owners) > 1
+    ]
+    if problems:
+        raise InputError(*abridge(problems))
+    numbered = [(image, person, spots) for image, owners in maps.items() for person, spots in owners.items() if spots]
+    common = numbered[0][2] if numbered else set()
+    for image, person, spots in numbered:
+        if not (common := common & spots):
+            raise InputError(
+                f"{image.path}: the number {person} stands elsewhere in this path than the ID does in other paths, "
+                f"such as {numbered[0][0].name}, so it may not be an ID; {way_out}"
+            )

@@ -1,41 +1,55 @@
-"""What the rows of any study's table say, in common terms."""
+"""Reads any study's table into the same tidy rows."""
 
 import os
-import re
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from adpatch._util.tables import BLANKS, TextTable, abridge, column_key, number, read_table
-from adpatch.cohort import formats, names
+from adpatch._util.tables import TextTable, abridge, column_key, read_table
+from adpatch.cohort import cells, images, names
+from adpatch.cohort.spelling import SCREENING, day_in, label_key, session_in, visit_key
+from adpatch.cohort.studies import ADAPTERS
+from adpatch.cohort.studies.adapter import NO_STUDY, USUAL, Adapter, Values
 from adpatch.errors import InputError, did_you_mean
 from adpatch.suite.cohort_settings import CohortSettings
 
-NUMERIC = ("age", "education", "mmse", "tiv")
-SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
-TESLA = re.compile(r"(?:^(?=[\d.,]+$)|strength=|(?<![a-z\d.])(?=[\d.]+ ?t(?:esla)?(?![a-z\d])))(\d[.,]?\d*)", re.I)
-DATE_STYLES = (
-    *("ISO8601", "%m/%d/%Y", "%m/%d/%y", "%d/%m/%Y", "%d/%m/%y", "%d.%m.%Y", "%d.%m.%y"),
-    *("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
-)
-ADNI_VISIT = re.compile(r"screening|baseline|(4_)?([mvy]\d+|init)|.*(year|initial).*")
+LABEL_ROLES = ("diagnosis", "enrolled")
+# Tables write 88, 99, 999, -1 or -4 for a missing value, so what lies outside these limits is missing.
+POSSIBLE = {"age": (0.01, 120), "entry_age": (0.01, 120), "education": (0, 40), "mmse": (0, 30), "tiv": (0.01, 1e7)}
+PARSERS: dict[str, Callable[[TextTable, str], list[Any]]] = {
+    **dict.fromkeys(POSSIBLE, cells.measures),
+    "subject": lambda table, column: table.rows[column].tolist(),  # NA may be someone's initials
+    "sex": cells.sexes,
+    "field_strength": cells.teslas,
+    "image_id": cells.archive_ids,
+    "series": cells.archive_ids,
+    "split": cells.parts,
+}
+SPELLINGS = {"subject": names.person_key, "visit": visit_key, "diagnosis": label_key, "enrolled": label_key}
+SETTING_FOR = {"enrolled": "diagnosis", "entry_age": "age", "visit_code": "visit"}  # roles that users cannot name
+ADAPTED = [adapter.columns for adapter in ADAPTERS]
+ROLES = tuple(dict.fromkeys([*USUAL, *(role for columns in ADAPTED for role in columns), "split"]))
+KNOWN_COLUMNS = {
+    name for roles in (USUAL, *ADAPTED) for ranks in roles.values() for rank in ranks for name in rank.split("|")
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
     """A row speaks of one image if it has a `path` or an `image_id`, else of one visit, else of all visits."""
 
-    place: str
-    subject: str
-    person: str
-    visit: str
-    image_id: int | None
-    path: str | None  # '' where its cell is empty
-    facts: dict[str, Any]  # by role, where known
-    cells: dict[str, str]  # of the columns in `cohort.where`
+    place: str  # the table and the line
+    subject: str  # the ID as it is shown
+    visit: str = ""
+    day: int | None = None
+    image_id: int | None = None
+    path: str | None = None  # '' where its cell is empty
+    facts: dict[str, Any] = field(default_factory=dict)  # by role, where known
+    cells: dict[str, str] = field(default_factory=dict)  # of the columns in `cohort.where`
+    impossible: tuple[str, ...] = ()  # the roles whose value was dropped
+    named_diagnosis: bool = False  # its table has the column that `cohort.columns.diagnosis` names
 
     @property
     def lists_image(self) -> bool:
@@ -46,176 +60,213 @@ class Row:
         return f"{self.subject} ({self.place})" if self.subject else self.place
 
 
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A table that has been opened, and the adapter that applies to it."""
+
+    name: str
+    table: TextTable
+    adapter: Adapter
+
+
 @dataclass(frozen=True)
 class Sheet:
-    """One table's rows, with the column that played each role."""
+    """One table's tidy rows, with the column that played each role."""
 
     path: Path
-    form: formats.Format
+    adapter: Adapter
     roles: dict[str, str]
-    columns: list[str]
     rows: list[Row]
 
-
-def read_sheet(root: Path, name: str, settings: CohortSettings) -> Sheet:
-    table = read_table(root / name, optional=formats.known_columns(settings))
-    if name.endswith("_sessions.tsv") and "participant_id" not in table.rows:
-        table.rows["participant_id"] = table.path.name.removesuffix("_sessions.tsv")
-    columns = list(table.rows.columns)
-    form = formats.recognise(columns, settings)
-    if form is None:
-        wanted = settings.columns.get("subject") or "subject"
-        raise InputError(
-            f"{table.path}: there is no column '{wanted}'; name the column of IDs with `cohort.columns.subject` "
-            f"({did_you_mean(wanted, columns[:30])})"
-        )
-    roles = form.find(columns, settings)
-    values = _values(table, form, roles, settings)
-    filtered = {key: table.rows[key].tolist() for key in map(column_key, settings.where) if key in table.rows}
-    rows = []
-    for at, line in enumerate(table.rows.index):
-        facts = {role: column[at] for role, column in values.items() if column[at] not in ("", None)}
-        if "path" in roles:
-            facts["path"] = _absolute(table.path.parent, facts["path"]) if "path" in facts else ""
-        rows.append(_row(f"{name}:{line}", form, facts, {key: column[at] for key, column in filtered.items()}))
-    return Sheet(table.path, form, roles, columns, rows)
+    @property
+    def has_labels(self) -> bool:
+        return any(role in self.roles for role in LABEL_ROLES)
 
 
-def check_columns(sheets: list[Sheet], settings: CohortSettings) -> list[str]:
-    """The problems with columns that are needed and that no table has."""
-    columns = {name for sheet in sheets for name in sheet.columns}
+def known_columns(settings: CohortSettings) -> set[str]:
+    """The columns by which a table's header is found."""
+    return KNOWN_COLUMNS | {column_key(name) for name in (*settings.columns.values(), *settings.where) if name}
+
+
+def named_columns(settings: CohortSettings, columns: Collection[str]) -> dict[str, str]:
+    """Those of a table's columns that `cohort.columns` names, by role."""
+    named = {str(role): column_key(name) for role, name in settings.columns.items() if name}
+    return {role: name for role, name in named.items() if name in columns}
+
+
+def open_sources(root: Path, tables: list[str], settings: CohortSettings) -> list[Source]:
+    """Opens each table and finds its adapter. All their problems are raised together."""
+    return _each(partial(_open, root, settings), list(dict.fromkeys(tables)))
+
+
+def read_sheets(sources: list[Source], settings: CohortSettings) -> list[Sheet]:
+    """The tidy rows of each table. All their problems are raised together."""
+    if not sources:
+        return []
+    _check_named_columns(sources, settings)
+    # ADNI's tables have columns called ID, Group and Visit. If the user's own table has a named column, it is meant.
+    own = {name for source in sources if source.adapter.study is NO_STUDY for name in source.table.rows}
+    return _each(partial(_read, own, settings), sources)
+
+
+def _each(read: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    results, problems = [], []
+    for item in items:
+        try:
+            results.append(read(item))
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*abridge(problems, 30))
+    return results
+
+
+def _open(root: Path, settings: CohortSettings, name: str) -> Source:
+    table = read_table(root / name, optional=known_columns(settings))
+    if name.endswith(("_sessions.tsv", "_scans.tsv")) and "participant_id" not in table.rows:
+        table.rows["participant_id"] = table.path.name.rpartition("_")[0]  # BIDS puts the ID in the file's name
+    columns = set(table.rows)
+    named = named_columns(settings, columns).get("subject")
+
+    def applies(adapter: Adapter) -> bool:
+        if not adapter.fits(table.path, columns):
+            return False
+        if adapter.study is NO_STUDY:
+            return True
+        ids = [
+            set(table.rows[name].tolist()) - {""} for name in (*adapter.candidates("subject", columns), named) if name
+        ]
+        return any(2 * sum(bool(adapter.study.pattern.search(id)) for id in some) >= len(some) for some in ids)
+
+    return Source(name, table, next(filter(applies, ADAPTERS)))
+
+
+def _check_named_columns(sources: list[Source], settings: CohortSettings) -> None:
+    columns = {name for source in sources for name in source.table.rows}
     named = {f"cohort.columns.{role}": name for role, name in settings.columns.items() if name}
     named |= {f"cohort.where.{name}": name for name in settings.where}
     problems = [
-        f"{sheets[0].path}: there is no column '{name}', which `{key}` names; {did_you_mean(name, columns)}"
+        f"{sources[0].table.path}: there is no column '{name}', which `{key}` names; {did_you_mean(name, columns)}"
         for key, name in named.items()
         if column_key(name) not in columns
     ]
-    if not settings.columns.get("diagnosis") and not any({"diagnosis", "enrolled"} & set(s.roles) for s in sheets):
-        problems.append(
-            f"{sheets[0].path}: there is no column 'diagnosis'; name the column of labels with "
-            f"`cohort.columns.diagnosis` ({did_you_mean('diagnosis', sheets[0].columns[:30])})"
-        )
-    return problems
-
-
-def _values(table: TextTable, form: formats.Format, roles: dict[str, str], settings: CohortSettings) -> dict[str, list]:
-    """Each role's column, parsed; None or '' where unknown."""
-    values: dict[str, list] = {role: _texts(table, column) for role, column in roles.items()}
-    values["subject"] = table.rows[roles["subject"]].tolist()  # NA may be someone's initials
-    problems: list[str] = []
-    for role in (role for role in NUMERIC if role in roles):
-        try:
-            values[role] = _measures(table, roles[role])
-        except InputError as error:
-            problems += [f"{problem}, or set `cohort.columns.{role}: null`" for problem in error.problems]
-    for role, parse in (("sex", _sex), ("field_strength", _tesla), ("image_id", _image_id)):
-        if role in roles:
-            values[role] = [parse(cell) for cell in values[role]]
     if problems:
         raise InputError(*problems)
-    if "date" in roles:
-        values["date"] = _dates(table, roles["date"], month_first=form is formats.LONI)
-    if form is formats.OASIS2:
-        visits = values.get("visit", [""] * len(table.rows))
-        values["visit"] = [names.session_in(scan) or visit for scan, visit in zip(values["mark"], visits, strict=True)]
-    if form is formats.DXSUM and roles.get("diagnosis") in formats.DXSUM_CODES:
-        values["diagnosis"] = _dxsum_diagnoses(table)
-    if form is formats.OASIS1 and "diagnosis" not in settings.columns:
-        ages = values.get("age", [None] * len(table.rows))
-        values["diagnosis"] = [
-            _oasis1_diagnosis(cdr, age, settings.oasis.control_age)
-            for cdr, age in zip(_measures(table, "cdr"), ages, strict=True)
-        ]
-    return values
 
 
-def _row(place: str, form: formats.Format, facts: dict[str, Any], cells: dict[str, str]) -> Row:
+def _read(own_columns: set[str], settings: CohortSettings, source: Source) -> Sheet:
+    table, adapter = source.table, source.adapter
+    named = named_columns(settings, set(table.rows))
+    if adapter.study is not NO_STUDY:
+        named = {role: column for role, column in named.items() if column not in own_columns}
+    roles = _roles(source, named, settings)
+    values: Values = dict(zip(roles, _each(lambda role: _parse(source, role, roles[role]), list(roles)), strict=True))
+    filtered = {key: table.rows[key].tolist() for key in map(column_key, settings.where) if key in table.rows}
+    impossible = _drop_impossible(values)
+    for at, dropped in impossible.items():  # an MMSE of 88 must not pass a filter either
+        for column in filtered.keys() & {roles[role] for role in dropped}:
+            filtered[column][at] = ""
+    adapter.adapt(table, roles, values, settings)
+    rows = []
+    for at, line in enumerate(table.rows.index.tolist()):
+        facts = {role: column[at] for role, column in values.items() if column[at] not in ("", None)}
+        if "path" in roles:
+            facts["path"] = _absolute(table.path.parent, facts["path"]) if "path" in facts else ""
+        rows.append(
+            _row(
+                f"{source.name}:{line}",
+                facts,
+                cells={key: column[at] for key, column in filtered.items()},
+                impossible=impossible.get(at, ()),
+                named_diagnosis="diagnosis" in named,
+            )
+        )
+    return Sheet(table.path, adapter, roles, rows)
+
+
+def _roles(source: Source, named: dict[str, str], settings: CohortSettings) -> dict[str, str]:
+    """The column that plays each role: the one that the user names, or else the adapter's."""
+    table, columns = source.table, list(source.table.rows)
+    decided = {*named, *(role for role, name in settings.columns.items() if name is None)}
+    roles, problems = dict(named), []
+    for role in ROLES:
+        setting = SETTING_FOR.get(role, role)
+        if setting in decided:
+            continue
+        if role == "split":
+            found = [name for name in columns if name not in roles.values() and cells.holds_split(table, name)]
+        else:
+            found = source.adapter.candidates(role, columns)
+        if len(found) > 1 and len({_reading(source, role, name) for name in found}) > 1:
+            problems.append(
+                f"{table.path}: the columns '{found[0]}' and '{found[1]}' differ, and either could give the "
+                f"{setting.replace('_', ' ')}; name the right one in `cohort.columns.{setting}`"
+            )
+        if found:
+            roles[role] = found[0]
+    if "subject" not in roles:
+        wanted = settings.columns.get("subject") or "subject"
+        problems.append(
+            f"{table.path}: there is no column '{wanted}'; name the column of IDs with `cohort.columns.subject` "
+            f"({did_you_mean(wanted, columns[:30])})"
+        )
+    elif "subject" not in named and roles["subject"] in ("id", "patient") and _all_digits(table, roles["subject"]):
+        problems.append(
+            f"{table.path}: the column '{roles['subject']}' holds only numbers, which may count rows or scans, and not "
+            "people; name the column of people's IDs in `cohort.columns.subject`"
+        )
+    if problems:
+        raise InputError(*problems)
+    return roles
+
+
+def _all_digits(table: TextTable, column: str) -> bool:
+    return all(label_key(cell).isdigit() for cell in cells.texts(table, column) if cell)
+
+
+def _reading(source: Source, role: str, column: str) -> tuple[Any, ...]:
+    """What a column would say in a role, whatever its spelling."""
+    values = _parse(source, role, column)
+    return tuple(map(SPELLINGS[role], values) if role in SPELLINGS else values)
+
+
+def _parse(source: Source, role: str, column: str) -> list[Any]:
+    try:
+        if role == "date":
+            return cells.days(source.table, column, month_first=source.adapter.month_first)
+        return PARSERS.get(role, cells.texts)(source.table, column)
+    except InputError as error:
+        way_out = f"or set `cohort.columns.{SETTING_FOR.get(role, role)}: null`"
+        raise InputError(*(f"{problem}, {way_out}" for problem in error.problems)) from error
+
+
+def _drop_impossible(values: Values) -> dict[int, tuple[str, ...]]:
+    """Empties each impossible value, and returns the roles that were emptied in each row."""
+    dropped: dict[int, tuple[str, ...]] = {}
+    for role, (least, most) in POSSIBLE.items():
+        for at, value in enumerate(values.get(role, ())):
+            if value is not None and not least <= value <= most:
+                values[role][at] = None
+                dropped[at] = (*dropped.get(at, ()), role)
+    return dropped
+
+
+def _row(place: str, facts: dict[str, Any], **fields: Any) -> Row:
     spelt, path, image_id = facts.pop("subject", ""), facts.pop("path", None), facts.pop("image_id", None)
-    person = names.person_key(spelt)
-    visit = names.visit_key(facts.pop("visit", "") or names.session_in(spelt), person)
-    if form is formats.LONI:
-        if not ADNI_VISIT.fullmatch(visit):  # older collections number their visits, so dates must tell
-            visit = ""
-        if facts.get("enrolled", "").casefold() == "patient":
-            del facts["enrolled"]
-    if form is formats.ADNIMERGE and "age" in facts and re.fullmatch(r"m\d+", visit):
-        facts["age"] += int(visit[1:]) / 12  # AGE is the age at baseline in every row
-    if visit == names.SCREENING and path is None and "diagnosis" in facts:
+    study, session = names.study_of(spelt), session_in(spelt)
+    if images.MAP_SUFFIX.search(spelt) or names.study_id(spelt) not in (None, spelt):  # it may be the name of a file
+        file = images.describe(spelt.replace("\\", "/"), "")
+        spelt, session = names.study_id(spelt) or file.stem, file.visit
+        image_id = file.image_id if image_id is None else image_id
+    visit = study.visit(facts.pop("visit", "") or session)
+    day = facts.pop("date", None) if day_in(visit) is None else day_in(visit)
+    if "visit_code" in facts:
+        facts["visit_code"] = study.visit(facts["visit_code"])
+    if visit == SCREENING and path is None and image_id is None and "diagnosis" in facts:
         facts["enrolled"] = facts.pop("diagnosis")
-    return Row(place, names.subject_name(spelt), person, visit, image_id, path, facts, cells)
+    return Row(place, names.subject_name(spelt), visit, day, image_id, path, facts, **fields)
 
 
 def _absolute(folder: Path, cell: str) -> str:
     path = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111 (pathlib raises on an unknown user)
     return str(folder / path)
-
-
-def _texts(table: TextTable, column: str) -> list[str]:
-    # A diagnosis of `none` is a label like any other.
-    return ["" if cell.casefold() in BLANKS - {"none"} else cell for cell in table.rows[column].tolist()]
-
-
-def _measures(table: TextTable, column: str) -> list[float | None]:
-    """ADNI writes -1 and -4 for a missing value, and BIDS writes 89+ for any higher age."""
-    capped = TextTable(table.path, table.rows[column].str.removesuffix("+").to_frame(), table.delimiter)
-    return [value if value >= 0 else None for value in capped.numbers(column).tolist()]
-
-
-def _sex(cell: str) -> str | None:
-    return SEXES.get(cell.casefold())
-
-
-def _tesla(cell: str) -> float | None:
-    """To the nearest half, since 3 T scanners report 2.89."""
-    found = TESLA.search(cell)
-    return round(2 * (number(found[1]) or 0)) / 2 or None if found else None
-
-
-def _image_id(cell: str) -> int | None:
-    found = re.fullmatch(r"I?(\d{1,18})(\.0)?", cell, re.IGNORECASE)
-    return int(found[1]) if found else None
-
-
-def _dates(table: TextTable, column: str, *, month_first: bool) -> list[date | None]:
-    """A column must be in one style, and have one reading, unless its source is known to put the month first."""
-    cells = pd.Series(_texts(table, column), table.rows.index)
-    cells = cells[~cells.isin(["", "-1", "-4"])]
-    readings = [pd.to_datetime(cells, format=style, errors="coerce", utc=True) for style in DATE_STYLES]
-    serials = pd.to_numeric(cells.where(cells.str.fullmatch(r"\d{5}(\.\d+)?")))
-    readings.append(pd.to_datetime(serials, unit="D", origin="1899-12-30", utc=True))
-    best = max(readings, key=lambda days: days.count())
-    doubtful = best.isna()
-    for days in readings:
-        if days.notna().all() and not month_first:
-            doubtful |= days != best
-    if doubtful.any():
-        line = doubtful.idxmax()
-        raise InputError(
-            f"{table.path}:{line}: {column}: cannot tell what day {cells[line]!r} is; write the column as 2006-02-01, "
-            "or set `cohort.columns.date: null`"
-        )
-    return [None if pd.isna(day) else day.date() for day in best.reindex(table.rows.index)]
-
-
-def _dxsum_diagnoses(table: TextTable) -> list[str]:
-    """Each phase of ADNI fills another column."""
-    diagnoses, problems = [""] * len(table.rows), []
-    for column, codes in formats.DXSUM_CODES.items():
-        meanings = {code: label for label, digits in codes.items() for code in digits}
-        for at, cell in enumerate(_texts(table, column) if column in table.rows else ()):
-            if cell and not cell.startswith("-") and not diagnoses[at]:
-                diagnoses[at] = meanings.get(names.label_key(cell), cell)
-                if column != "diagnosis" and diagnoses[at] not in codes:  # a user's own table may hold words there
-                    problems.append(f"{table.path}:{table.rows.index[at]}: {column}: {cell!r} is no code of ADNI's")
-    if problems:
-        raise InputError(*abridge([f"{problem}; correct or empty it" for problem in problems]))
-    return diagnoses
-
-
-def _oasis1_diagnosis(cdr: float | None, age: float | None, control_age: float) -> str:
-    if cdr is None:
-        return ""
-    if cdr > 0:
-        return "AD"
-    return "CN" if (age or 0) >= control_age else f"CDR 0 under age {control_age:g}"

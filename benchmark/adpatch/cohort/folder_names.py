@@ -1,0 +1,97 @@
+"""Tidy rows for maps that no table describes. The names of files and folders give the ID, the group and the split."""
+
+import re
+from collections import defaultdict
+
+from adpatch._util.tables import abridge
+from adpatch.cohort import names
+from adpatch.cohort.cells import part_named
+from adpatch.cohort.images import MAP_SUFFIX, Image, describe
+from adpatch.cohort.listing import Listing
+from adpatch.cohort.maps import Maps, matching, no_maps, passed_over
+from adpatch.cohort.rows import Row, Sheet
+from adpatch.cohort.spelling import label_key
+from adpatch.cohort.studies.adapter import Adapter
+from adpatch.errors import InputError
+from adpatch.suite.cohort_settings import CohortSettings
+
+BIDS_ID = re.compile(r"(?<![A-Za-z0-9])sub-[A-Za-z0-9]+")
+
+
+class FolderNames(Adapter):
+    """Stands for these rows where a report lists the tables that were read."""
+
+    name = "the names of files and folders"
+
+
+def has_group_folders(listing: Listing, settings: CohortSettings) -> bool:
+    """Whether each group has a folder of its name that holds images, such as `AD/` and `CN/`."""
+    folders = set(map(label_key, {folder for name in listing.images for folder in name.split("/")[:-1]}))
+    return all(folders.intersection(map(label_key, group)) for group in (settings.positive, settings.negative))
+
+
+def labelled_by_folder(listing: Listing, settings: CohortSettings) -> Sheet:
+    """A row for each map in a group's folder."""
+    groups = {label_key(name) for name in (*settings.positive, *settings.negative)}
+    reads_split = settings.columns.get("split", "") is not None
+    rows, problems = {}, []
+    for image, subject in _maps(listing, settings).items():
+        folders = image.name.split("/")[:-1]
+        for group in (folder for folder in folders if label_key(folder) in groups):
+            if not subject:  # two scans of one person must not pass for two people
+                problems.append(
+                    f"{image.path}: cannot tell which part of its name is the person's ID; show it with "
+                    "`cohort.images`, as in 'mwp1{subject}.nii'"
+                )
+                continue
+            part = next(filter(None, map(part_named, folders)), None) if reads_split else None
+            facts = {"diagnosis": group, "split": part} if part else {"diagnosis": group}
+            rows[subject, group, part] = Row(f"the folder of {image.name}", subject, facts=facts)
+    if problems:
+        raise InputError(*abridge(problems, 1))
+    return Sheet(listing.root, FolderNames(), {"diagnosis": "folder"}, list(rows.values()))
+
+
+def named_people(listing: Listing, settings: CohortSettings) -> Sheet:
+    """A row for each person whose ID can be told from a map's name."""
+    subjects = {subject: image for image, subject in _maps(listing, settings).items() if subject}
+    rows = [Row(image.name, subject) for subject, image in subjects.items()]
+    return Sheet(listing.root, FolderNames(), {}, rows)
+
+
+def each_map(listing: Listing, settings: CohortSettings) -> tuple[Sheet, Maps]:
+    """A row for everyone with a map, and their maps. If a path shows no ID, the file's name is the ID."""
+    subjects, maps, rows = _maps(listing, settings), Maps(), {}
+    folders = defaultdict(set)
+    for image in subjects:
+        folders[image.stem].add(image.name.rpartition("/")[0])
+    for image, subject in subjects.items():
+        name = image.stem if len(folders[image.stem]) == 1 else MAP_SUFFIX.sub("", image.name)
+        row = Row(image.name, subject or names.subject_name(name))
+        rows[row.subject] = row
+        maps.of[names.person_key(row.subject)].append(image)
+    used = {image.name for image in subjects}
+    maps.nobodys += [(name, "is not one of the maps that are used") for name in listing.images if name not in used]
+    return Sheet(listing.root, FolderNames(), {}, list(rows.values())), maps
+
+
+def _maps(listing: Listing, settings: CohortSettings) -> dict[Image, str | None]:
+    """The maps of the best kind, each with the ID that its path certainly holds."""
+    matches = matching(listing, settings.images)
+    if not matches:
+        wrong_pattern = f"{listing.root}: no image matches '{settings.images}'; correct `cohort.images`"
+        raise InputError(wrong_pattern if listing.images else no_maps(listing, None))
+    marked = {describe(name, f"{listing.root}/{name}"): text for name, text in matches.items()}
+    unused = passed_over(marked, listing, settings.images)
+    return {image: _subject(image, text) for image, text in marked.items() if image not in unused}
+
+
+def _subject(image: Image, marked: str | None) -> str | None:
+    if marked:
+        return names.subject_name(marked)
+    for part in (image.stem, *reversed(image.name.split("/")[:-1])):
+        if found := names.study_id(part):
+            return found
+        if bids := BIDS_ID.search(part):
+            return bids[0]
+    return None

@@ -1,0 +1,142 @@
+"""Which column plays which role in a table of the user's own, and which values can be believed."""
+
+import pytest
+
+from adpatch.errors import InputError
+from cohort_files import chosen, load, make
+
+
+def table(root, header, *rows, ids=None):
+    """A table, and a map for each ID. The IDs are in the first column unless they are given."""
+    maps = [f"mwp1{subject}.nii" for subject in ids or (row.split(",")[0] for row in rows)]
+    make(root, *maps, **{"t.csv": "\n".join([header, *rows])})
+    return root
+
+
+def labels(cohort):
+    return dict(cohort.subjects[["subject", "label"]].values)
+
+
+@pytest.mark.parametrize(("patient", "control"), [("p1", "p2"), ("OAS1_9001", "OAS1_9002")])
+def test_a_stated_diagnosis_outranks_the_cdr(tmp_path, patient, control):
+    mild = control[:-1] + "3"
+    table(tmp_path, "ID,Diagnosis,CDR,Age", f"{patient},AD,1,70", f"{control},CN,0,45", f"{mild},MCI,0.5,70")
+    cohort = load(tmp_path)
+    assert labels(cohort) == {patient: 1, control: 0}
+    assert "CDR" not in " ".join(cohort.notes)
+
+
+def test_a_cdr_is_no_diagnosis_outside_oasis(tmp_path):
+    with pytest.raises(InputError, match=r"cohort\.columns\.diagnosis"):
+        load(table(tmp_path, "ID,CDR,Age", "p1,1,70", "p2,0,70"))
+
+
+def test_a_missing_code_is_no_cdr(tmp_path):
+    table(tmp_path, "ID,CDR,Age", "OAS1_9001,1,70", "OAS1_9002,0,70", "OAS1_9003,99,70", "OAS1_9004,0,999")
+    assert labels(load(tmp_path)) == {"OAS1_9001": 1, "OAS1_9002": 0}
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("PTID,diagnosis", "p1", "p2"),
+        ("PTID,diagnosis", "999_S_0001", "999_S_0002"),
+        ("PTID,diagnosis,VISCODE", "999_S_0001", "999_S_0002"),
+        ("PTID,diagnosis,VISCODE,PHASE", "p1", "p2"),
+    ],
+)
+def test_a_users_own_codes_are_not_read_as_adnis(tmp_path, header, first, second):
+    table(tmp_path, header, f"{first},1", f"{second},3")
+    with pytest.raises(InputError, match=r"cohort\.positive"):
+        load(tmp_path)
+    assert labels(load(tmp_path, positive=1, negative=3)) == {first: 1, second: 0}
+
+
+def test_a_column_that_numbers_the_rows_is_not_the_id(tmp_path):
+    table(tmp_path, "id,subject,diagnosis,CDR", "1,a,AD,0", "2,b,CN,1", ids="ab")
+    assert labels(load(tmp_path)) == {"a": 1, "b": 0}
+    table(tmp_path, "id,code,diagnosis,path", "1,a,AD,mwp1a.nii", "2,b,CN,mwp1b.nii", ids="ab")
+    with pytest.raises(InputError, match=r"only numbers.*cohort\.columns\.subject"):
+        load(tmp_path)
+    assert labels(load(tmp_path, columns={"subject": "id"})) == {"1": 1, "2": 0}
+
+
+@pytest.mark.parametrize(
+    ("role", "column", "rival", "agreeing"),
+    [
+        ("subject", "participant_id", ("b", "a"), ("sub-a", "sub-B")),
+        ("diagnosis", "dx", ("CN", "CN"), ("ad", "cn")),
+        ("visit", "session", ("m6", "bl"), ("ses-M000", "m0")),
+    ],
+)
+def test_two_columns_for_one_role_must_agree_or_be_named(tmp_path, role, column, rival, agreeing):
+    header = f"subject,diagnosis,visit,{column}"
+    table(tmp_path, header, f"a,AD,bl,{agreeing[0]}", f"b,CN,bl,{agreeing[1]}")
+    assert labels(load(tmp_path)) == {"a": 1, "b": 0}
+    table(tmp_path, header, f"a,AD,bl,{rival[0]}", f"b,CN,bl,{rival[1]}")
+    with pytest.raises(InputError, match=rf"'{column}'.*cohort\.columns\.{role}"):
+        load(tmp_path)
+    assert labels(load(tmp_path, columns={role: role})) == {"a": 1, "b": 0}
+
+
+def test_a_column_named_for_one_table_does_not_hide_anothers(tmp_path):
+    tables = {"north.csv": "Code,Arm,Years\na,AD,71\n", "south.csv": "subject,diagnosis,age\nb,CN,68\n"}
+    make(tmp_path, "a.nii", "b.nii", **tables)
+    cohort = load(tmp_path, table=list(tables), columns={"subject": "Code", "diagnosis": "Arm", "age": "Years"})
+    assert cohort.subjects[["subject", "label", "age"]].values.tolist() == [["a", 1, 71], ["b", 0, 68]]
+
+
+def test_impossible_values_are_missing_and_counted(tmp_path):
+    rows = ["a,AD,88,88,99", "b,CN,999,30,0", "c,AD,-1,96,-4", "d,CN,99,0,20"]
+    cohort = load(table(tmp_path, "subject,diagnosis,age,mmse,education", *rows))
+    assert cohort.covariates.fillna(-1).to_dict("list") == {
+        "age": [88, -1, -1, 99],
+        "education": [-1, 0, -1, 20],
+        "mmse": [-1, 30, -1, 0],
+    }
+    assert sum("impossible value for 2 of 4 people" in note for note in cohort.notes) == 3
+
+
+def test_an_impossible_value_passes_no_filter(tmp_path):
+    table(tmp_path, "subject,diagnosis,mmse", "a,AD,24", "b,CN,29", "c,CN,88")
+    assert list(chosen(load(tmp_path, where={"MMSE": {"min": 20}}))) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("column", "written", "read"),
+    [
+        ("split", ["Training", "val", "TEST"], ["train", "validation", "test"]),
+        ("Subset", ["train", "external", "n/a"], ["train", "external", ""]),
+        ("cv_fold", ["0.0", "1.0", "1.0"], ["0", "1", "1"]),
+        ("usage", ["train", "train", "hold-out"], ["train", "train", "test"]),
+        ("is_test", ["False", "False", "True"], ["train", "train", "test"]),
+        ("set", ["Leeds", "York", "York"], None),
+        ("part", ["1", "1", "1"], None),
+        ("test", ["MMSE", "MoCA", "MoCA"], None),
+    ],
+)
+def test_a_split_is_known_by_its_name_and_its_values(tmp_path, column, written, read):
+    rows = map(",".join, zip("abc", ["AD", "CN", "CN"], written, strict=True))
+    subjects = load(table(tmp_path, f"subject,diagnosis,{column}", *rows)).subjects
+    assert (subjects["split"].fillna("").tolist() if "split" in subjects else None) == read
+    assert "split" not in load(tmp_path, columns={"split": None}).subjects
+
+
+def test_any_column_may_be_named_as_the_split(tmp_path):
+    table(tmp_path, "subject,diagnosis,wave,split,fold", "a,AD,x,train,1", "b,CN,y,test,2")
+    with pytest.raises(InputError, match=r"cohort\.columns\.split"):
+        load(tmp_path)
+    assert load(tmp_path, columns={"split": "wave"}).subjects["split"].tolist() == ["x", "y"]
+
+
+def test_a_person_cannot_be_in_two_parts(tmp_path):
+    table(tmp_path, "subject,diagnosis,visit,split", "a,AD,1,train", "a,AD,2,test", "b,CN,1,train")
+    with pytest.raises(InputError, match=r"a: one person is in two parts.*t\.csv:2.*t\.csv:3"):
+        load(tmp_path)
+
+
+def test_a_cohort_knows_who_is_in_it_and_who_was_left_out(tmp_path):
+    cohort = load(table(tmp_path, "subject,diagnosis", "0012,AD", "999_S_0001,CN", "c,MCI", "sub-C_ses-2,MCI"))
+    assert [cohort.find(name) for name in ("sub-0012", "sub-ADNI999S0001", "12", "c")] == [0, 1, None, None]
+    assert [cohort.left_out(name) for name in ("sub-c", "0012", "nobody")] == [True, False, False]
+    assert cohort.people_left_out == 1
