@@ -9,17 +9,21 @@ from scipy.special import expit
 import adpatch
 from adpatch.analysis.results import ArmSize, Layer, Results
 from adpatch.cohort.people import Cohort
-from adpatch.registry import Registry
+from adpatch.registry import KINDS, Registry
 from adpatch.report.content.geometry import PLACE
 from adpatch.report.destination import SWAP
 from adpatch.suite.load import load_suite
 from adpatch.suite.method_options import resolve_methods
 from adpatch.volumes.dataset import Dataset
 
+SITES = ["Aberdeen", "Bonn", "Cusco", "St. Mary's"]
 SMALL_BOX = "box: {shape: [16, 20, 16], first_voxel_mm: [60, -95, -55], voxel_mm: 8}"
 PREDICTIONS = ["arm", "repeat", "subject", "label", "probability", "matched"]
 COUNTS = ["arm", "repeat", "train_positive", "train_negative", "test_positive", "test_negative"]
+PATCHES = ["arm", "repeat", "patch", *PLACE, *(f"centre_{axis}_mm" for axis in "xyz"), "tested_on"]
 FITS = ["arm", "repeat", "stage", "patch", "key", "epochs", "best_epoch", "samples", "seconds", "peak_memory_mb"]
+KERAS = {"framework": "keras", "libraries": {"keras": "3"}}
+FRAMEWORKS = {"sampler": {"framework": "", "libraries": {}}, "network": KERAS, "fusion": KERAS}
 HISTORIES = ["arm", "repeat", "stage", "patch", "epoch", "loss", "validation_loss", "validation_accuracy"]
 
 
@@ -34,6 +38,7 @@ def made_up_dataset(box, positive=30, negative=40, *, source="table", pipeline="
             "path": [f"/home/someone/scans/mwp1{id}.nii" for id in ids],
             "age": rng.normal(75, 6, n),
             "sex": rng.choice(["F", "M"], n),
+            "site": [SITES[row % len(SITES)] for row in range(n)],
         }
     ).sort_values("subject", ignore_index=True)
     exclusions = pd.DataFrame({"item": ["999_S_9999"], "reason": ["/home/someone/scans/broken.nii is cut short"]})
@@ -63,6 +68,9 @@ def made_up_results(suite, dataset=None, *, skill=None, missing=(), second=None,
         rank = subjects.sample(frac=1, random_state=repeat).groupby("label").cumcount().sort_index()
         share = (rank + 0.5) / subjects.groupby("label").label.transform("size")
         part = pd.Series(np.select([share < 0.2, share < 0.3], ["test", "validation"], "train"))
+        if suite.split.by:
+            part = part.replace("test", "train").mask(subjects.site == sorted(set(subjects.site))[repeat], "test")
+            rank = subjects.groupby(["site", "label"]).cumcount()
         splits += [(repeat, *row) for row in zip(subjects.subject, part, strict=True)]
         train, test = (subjects[part == name].label.value_counts() for name in ("train", "test"))
         people = subjects[part == "test"]
@@ -71,7 +79,7 @@ def made_up_results(suite, dataset=None, *, skill=None, missing=(), second=None,
             fraction = suite.arms[name].train_fraction if name in suite.arms else 1
             counts.append((name, repeat, int(fraction * train[1]), int(fraction * train[0]), test[1], test[0]))
             patches = layouts.get(name, [])
-            places += [(name, repeat, n, *patch.corner, *patch.size, 0, 0, 0) for n, patch in enumerate(patches)]
+            places += [(name, repeat, n, *patch.corner, *patch.size, 0, 0, 0, "f00") for n, patch in enumerate(patches)]
             if (name, repeat) in missing:
                 continue
             own = predict(people, skill.get(name, 2))
@@ -88,7 +96,7 @@ def made_up_results(suite, dataset=None, *, skill=None, missing=(), second=None,
                 by_patch += [(name, repeat, *row[:2], p, row[2], n) for row, p in zip(rows, own, strict=True)]
             for n in range(-1, len(patches)):
                 fit = (name, repeat, "network" if n >= 0 else "fusion", n)
-                fits.append((*fit, "key", epochs, 1, 100, 1.5, 800.0, repeat == 0, 50.0 + n))
+                fits.append((*fit, "key", epochs, 1, 100, 1.5, 800.0, repeat == 0, 50.0 + n, 2.0, 0))
                 histories += [(*fit, e, 0.7 / e**0.5, 0.3 + 0.4 / e + 0.1 * (n < 0), 0.8) for e in range(1, epochs + 1)]
 
     reason = "the loss was not finite; lower training.learning_rate"
@@ -98,16 +106,27 @@ def made_up_results(suite, dataset=None, *, skill=None, missing=(), second=None,
         dataset=dataset,
         splits=pd.DataFrame(splits, columns=["repeat", "subject", "part"]),
         counts=pd.DataFrame(counts, columns=COUNTS),
-        patches=pd.DataFrame(places, columns=["arm", "repeat", "patch", *PLACE, *(f"centre_{a}_mm" for a in "xyz")]),
+        patches=pd.DataFrame(places, columns=PATCHES),
         predictions=pd.DataFrame(predictions, columns=PREDICTIONS),
         patch_predictions=pd.DataFrame(by_patch, columns=[*PREDICTIONS, "patch"]),
-        fits=pd.DataFrame(fits, columns=[*FITS, "cached", "calibration_gflops"]),
+        fits=pd.DataFrame(fits, columns=[*FITS, "cached", "calibration_gflops", "work_gflop", "warm_up_fits"]),
         histories=pd.DataFrame(histories, columns=HISTORIES),
         missing=pd.DataFrame([(*run, reason) for run in missing], columns=["arm", "repeat", "reason"]),
         choices=pd.DataFrame(choices, columns=["arm", "repeat", "chosen"]),
         sizes={name: ArmSize(1000, 20000) for name in suite.arms},
         architectures=dict.fromkeys(suite.arms, layers),
-        environment={"device": "cpu", "backend": "tensorflow", "hardware": "2 cores", "versions": {"keras": "3"}},
+        environment={
+            "device": "cpu",
+            "backend": "tensorflow",
+            "hardware": "2 cores",
+            "versions": {"adpatch-bench": "0.7", "keras": "3"},
+            "methods": [
+                {"kind": kind, "name": name, "origin": "adpatch-bench 0.7", "citation": "", **FRAMEWORKS[kind]}
+                for kind, name in sorted(
+                    {(kind, getattr(arm, kind).name) for arm in suite.arms.values() for kind in KINDS}
+                )
+            ],
+        },
         calibration_gflops=50.0,
         test_dataset=second,
         test_predictions=pd.DataFrame(seconds, columns=PREDICTIONS[:-1]) if second else None,

@@ -1,6 +1,7 @@
 """What a report says."""
 
 import json
+import re
 from dataclasses import replace
 from itertools import product
 
@@ -11,20 +12,34 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from adpatch import Patch
-from adpatch.analysis.statistics import Difference
+from adpatch.analysis.results import ArmSize
+from adpatch.registry import Registry
+from adpatch.report.content import departures
+from adpatch.report.content.descriptive_tables import cost_table, layouts_table
 from adpatch.report.content.findings import Findings
 from adpatch.report.content.geometry import accuracy_map, coverage, mean_distance
 from adpatch.report.content.methods_section import methods_paragraphs
 from adpatch.report.content.overview import Overview
-from adpatch.report.content.verdicts import verdict, winner
 from adpatch.report.figures import brain, charts
 from adpatch.report.figures.canvas import styled
 from adpatch.report.render.terminal import format_cohort, format_report
 from adpatch.report.write import write_report
 from adpatch.suite.load import load_suite
-from adpatch.suite.settings import Box
+from adpatch.suite.settings import Box, MethodChoice
+from adpatch.volumes.synthetic import planted_loss
 from made_up_results import contents, made_up_dataset, made_up_results, small_suite
 
+FOREIGN_SLABS = """
+import adpatch
+
+class Slabs(adpatch.Sampler):
+    def sample(self, train, rng):
+        return []
+
+@adpatch.hookimpl
+def adpatch_samplers():
+    return {"slabs": Slabs}
+"""
 STUDY = """
 notes: [The slab is thin.]
 arms:
@@ -97,8 +112,9 @@ def test_the_loss_from_halving_uses_the_smaller_training_set(study):
 
 def test_the_verdict_comes_first_and_only_a_significant_winner_is_bold(study):
     text = (study[1] / "report.md").read_text()
-    assert text.index("good is more accurate than every other arm") < text.index("|")
+    assert text.index("good has a higher AUC than every other arm") < text.index("|")
     assert text.count("**good**") == 2  # on the test set, and on the second cohort
+    assert re.findall(r"\]\(figures/(.*)\.svg", text[: text.index("|")]) == ["ranking", "patches"]
     assert "**poor" not in text
     assert "chosen tried 2 arms" in text
     assert "The slab is thin." in text
@@ -109,7 +125,7 @@ def test_every_table_figure_and_map_of_a_synthetic_cohort_says_so(study):
     _, out, _ = study
     files = contents(out)
     figures = {"main-accuracy", "main-differences", "main-roc", "patches", "patch-accuracy", "patch-size"}
-    figures |= {"training-size", "learning-curves", "cost"}
+    figures |= {"training-size", "learning-curves", "cost", "ranking", "main-verdict", "main-calibration"}
     assert {path.stem for path in out.glob("figures/*")} == figures
     assert sorted(files) == json.loads(files["manifest.json"])["files"]
     unmarked = [name for name, content in files.items() if b"SYNTHETIC" not in content]
@@ -129,7 +145,7 @@ def test_resources_have_a_row_per_arm_and_repeat(study):
     resources = pd.read_csv(study[1] / "resources.csv").set_index(["arm", "repeat"]).drop(columns="data")
     assert len(resources) == 30
     # Eight networks and a fusion.
-    assert list(resources.loc["good", 0]) == [9, 9, 36, 900, 13.5, 800, 53]
+    assert list(resources.loc["good", 0]) == [9, 9, 36, 900, 13.5, 800, 53, 18, 0]
     assert resources.cached_fits["good", 1] == 0
 
 
@@ -141,11 +157,16 @@ def test_the_second_cohort_is_scored_by_balanced_accuracy(study):
     assert set(pd.read_csv(out / "main-second-cohort-pairs.csv").df) == {80 - 2}  # subjects, not repeats
 
 
-def test_the_terminal_shows_tables_and_verdicts(study):
+def test_the_terminal_shows_only_comparisons_and_verdicts_and_repeats_no_warning(study):
     results, _, tables = study
+    results = replace(results, dataset=replace(results.dataset, warnings=("Age differs between the classes.",)))
     text = format_report(results, tables)
+    assert "Age differs" not in text + format_cohort(results.dataset, results.suite)
+    assert "Age differs between the classes." in Overview(results).cautions()
+    assert not any(title in text for title in ("The cohort", "Conv1", "Other studies"))
+    assert text.endswith("say nothing about Alzheimer's disease.")
     assert "(89.6 ± 1.8)" in text
-    assert "good is more accurate than every other arm" in text
+    assert "good has a higher AUC than every other arm" in text
     assert all(part in format_cohort(results.dataset, results.suite) for part in ("SYNTHETIC", "229", "One scan"))
 
 
@@ -153,8 +174,20 @@ def test_the_terminal_shows_tables_and_verdicts(study):
     ("settings", "missing", "says"),
     [
         ([], list(product("ab", range(4))), ["No arm has finished", "Missing: every repeat of a and b", "INCOMPLETE"]),
-        ([], [("b", 0), ("b", 1), ("b", 3)], ["cannot be tested", "repeats 0 to 1 and 3 of b (the loss was not"]),
-        (["repeats=1", "tables={t: {arms: [a]}}", "best_of={}"], [], ["a has a mean accuracy of"]),
+        (
+            [],
+            [("b", 0), ("b", 1), ("b", 3)],
+            [
+                "a is better than chance",
+                "1 of 1 pair could not be tested",
+                "repeats 0 to 1 and 3 of b (the loss was not",
+            ],
+        ),
+        (
+            ["repeats=1", "tables={t: {arms: [a]}}", "best_of={}"],
+            [],
+            ["There are scores, but no verdict", "needs 3 repeats or more"],
+        ),
     ],
 )
 def test_any_amount_of_finished_work_gives_a_report(tmp_path, settings, missing, says):
@@ -169,33 +202,6 @@ def test_any_amount_of_finished_work_gives_a_report(tmp_path, settings, missing,
     assert json.loads((tmp_path / "out/manifest.json").read_text())["complete"] == (not missing)
 
 
-def test_an_arm_that_predicts_one_class_is_flagged(tmp_path):
-    results = made_up_results(small_suite(tmp_path))
-    assert Overview(results).cautions() == []
-    results.predictions.loc[(results.predictions.arm == "b") & (results.predictions["repeat"] < 3), "probability"] = 0.4
-    (caution,) = Overview(results).cautions()
-    assert "one class only: b in 3 of 4 repeats" in caution
-
-
-def pair(first, second, mean, p):
-    return Difference(first, second, 20, mean, mean - 0.03, mean + 0.03, mean / 0.015, 19, p, p)
-
-
-def test_a_higher_mean_is_no_win():
-    pairs = [pair("a", "b", -0.02, 0.2)]
-    said = verdict("", {"a": 80, "b": 82}, pairs)
-    assert winner(pairs) is None
-    assert said.headline == "The 2 arms are not distinguishable in accuracy."
-    assert "b leads a by 2.0 points (95% interval −1.0 to +5.0, Holm-adjusted p = 0.200" in said.detail
-
-
-def test_a_winner_must_beat_every_arm_even_one_that_did_not_finish():
-    beats_one = [pair("a", "b", -0.1, 0.01), Difference("a", "c", 0, None), Difference("b", "c", 0, None)]
-    assert winner(beats_one) is None
-    assert "b is more accurate than a." in verdict("", {"a": 70, "b": 80}, beats_one).detail
-    assert winner([beats_one[0], pair("a", "c", 0, 1), pair("b", "c", 0.1, 0.01)]) == "b"
-
-
 def paper_run(settings=(), positive=187, negative=229, source="adni", pipeline="cat12"):
     """The paper's suite and a cohort, with the other results of a run that is quicker to make up."""
     small = load_suite("paper", data="/", settings=[*settings, "repeats=1"])
@@ -208,7 +214,7 @@ def paper_run(settings=(), positive=187, negative=229, source="adni", pipeline="
 @pytest.mark.parametrize("changes", [{}, {"positive": 169, "negative": 251, "settings": ["seed=7", "max_epochs=300"]}])
 def test_the_papers_protocol_on_the_papers_data_is_a_reproduction(changes):
     overview = Overview(paper_run(**changes))
-    assert overview.standing().startswith("A reproduction of Shen et al. 2023:")
+    assert overview.departures.standing.startswith("A reproduction of Shen et al. 2023:")
     assert overview.departures.items == []
 
 
@@ -231,13 +237,121 @@ def test_the_papers_protocol_on_the_papers_data_is_a_reproduction(changes):
 def test_any_departure_is_named_and_ends_the_reproduction(changes, reason):
     overview = Overview(paper_run(**changes))
     assert overview.departures.items == [reason]
-    assert overview.standing() == f"Not comparable with the paper (Shen et al. 2023): {reason}."
+    assert overview.departures.standing == f"Not comparable with the paper (Shen et al. 2023): {reason}."
+
+
+def with_sampler(results, arm, choice, origin):
+    arms = results.suite.arms | {arm: results.suite.arms[arm].model_copy(update={"sampler": choice})}
+    methods = [{"kind": "sampler", "name": choice.name, "origin": origin, "citation": ""}]
+    return replace(results, suite=results.suite.model_copy(update={"arms": arms}), environment={"methods": methods})
+
+
+def test_another_plugins_method_of_the_same_name_neither_stops_the_report_nor_is_the_papers(tmp_path, monkeypatch):
+    results = paper_run()
+    (tmp_path / "lab_slabs.py").write_text(FOREIGN_SLABS)
+    (tmp_path / "lab-1.dist-info").mkdir()
+    (tmp_path / "lab-1.dist-info/METADATA").write_text("Name: lab\nVersion: 1\n")
+    (tmp_path / "lab-1.dist-info/entry_points.txt").write_text("[adpatch]\nlab = lab_slabs\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "the sampler 'slabs' is defined by" in Registry().problems()[0]
+    departures._paper.cache_clear()
+    departures._built_in.cache_clear()
+
+    options = results.suite.arms["cuboid"].sampler.options
+    ours = with_sampler(results, "cuboid", MethodChoice(name="adpatch-bench:slabs", **options), "adpatch-bench 0.7")
+    assert Overview(ours).departures.items == []
+    for name in ("lab:slabs", "slabs"):
+        theirs = with_sampler(results, "cuboid", MethodChoice(name=name, **options), "lab 1")
+        assert Overview(theirs).departures.items == ["in cuboid, sampler.name is lab:slabs, not slabs"]
+
+
+def test_options_that_an_old_study_did_not_record_have_their_defaults():
+    results = paper_run()
+    bare = MethodChoice(name="grid", size=24)
+    (departure,) = Overview(with_sampler(results, "cubic24", bare, "adpatch-bench 0.1.0")).departures.items
+    assert departure == "in cubic24, sampler.corners is keep, not drop"
+    assert Overview(with_sampler(results, "cubic48", MethodChoice(name="grid"), "adpatch-bench")).departures.items == []
+
+
+@pytest.mark.parametrize("arms_with_patches", [[], ["good"]])
+def test_a_study_that_recorded_only_its_predictions_gives_the_same_scores(study, tmp_path, arms_with_patches):
+    results, out, _ = study
+    empty = {name: pd.DataFrame(columns=getattr(results, name).columns) for name in ("fits", "histories", "patches")}
+    if arms_with_patches:
+        empty["patches"] = results.patches[results.patches.arm.isin(arms_with_patches)]
+    old = replace(
+        results,
+        **empty,
+        dataset=replace(results.dataset, digests=()),
+        sizes={},
+        architectures={},
+        calibration_gflops=None,
+        environment={"versions": {"adpatch-bench": "0.1.0"}, "methods": []},
+        warnings=["Release 0.1.0 did not record its fits."],
+    )
+    assert "good has a higher AUC" in format_report(old, write_report(old, tmp_path))
+    for name in ("scores.csv", "main-verdict.csv", "main-pairs.csv", "by-sex.csv"):
+        assert (tmp_path / name).read_bytes() == (out / name).read_bytes()
+    text = (tmp_path / "report.md").read_text()
+    assert all(words in text for words in ("made by adpatch-bench 0.1.0", "did not record its fits", "which framework"))
+    assert "nan" not in text.split()
+    assert "tested_on" in pd.read_csv(tmp_path / "patches.csv")
+
+
+def test_each_arms_own_framework_and_libraries_are_stated(tmp_path):
+    results = made_up_results(small_suite(tmp_path, "", "arms.b.network=resnet", "arms.b.fusion=none"))
+    methods = {method["name"]: method for method in results.environment["methods"]}
+    methods["resnet"] |= {"framework": "torch", "libraries": {"torch": "2.9", "monai": "1.5"}}
+    methods["none"] |= {"framework": "", "libraries": {}}
+    overview = Overview(results)
+    text = methods_paragraphs(overview)[-1]
+    assert "keras on tensorflow (keras 3) for a; torch (monai 1.5, torch 2.9) for b" in text
+    assert "made by adpatch-bench 0.7" in text
+    assert overview.findings.software["b"].frameworks == ["torch"]
+
+
+def test_a_fusion_that_trains_nothing_is_no_fit(tmp_path):
+    results = made_up_results(small_suite(tmp_path, "", "arms.b.fusion=none"))
+    results.fits.loc[(results.fits.arm == "b") & (results.fits.stage == "fusion"), "epochs"] = 0
+    results.sizes["b"] = ArmSize(1000, 0)
+    cost = cost_table(Findings(results)).frame
+    assert (list(cost.fits), list(cost.epochs_per_fit)) == ([9, 1], [4, 4])
+
+
+def test_the_share_of_the_planted_loss_is_averaged_over_repeats(tmp_path):
+    suite = small_suite(tmp_path, "", "synthetic.pattern=focal")
+    results = made_up_results(suite, made_up_dataset(suite.box, source="synthetic"))
+    results.patches.loc[(results.patches.arm == "b") & (results.patches["repeat"] == 3), "size_x"] = 8
+    loss = planted_loss(suite.synthetic, suite.box)
+    right = loss[:8].sum() / loss.sum()
+    assert 0.3 < right < 0.7  # one hippocampus of two
+    assert list(layouts_table(Findings(results)).frame.planted_loss_covered) == pytest.approx([100, 75 + 25 * right])
+    assert "planted_loss_covered" not in layouts_table(Findings(made_up_results(suite))).frame
+
+
+def test_patches_keep_their_test_set_and_have_their_own_auc(study):
+    results, out, _ = study
+    rows = results.patch_predictions.query("arm == 'poor' and repeat == 2 and patch == 1 and matched")
+    (patch,) = pd.read_csv(out / "patches.csv").query("arm == 'poor' and repeat == 2 and patch == 1").itertuples()
+    assert (patch.tested_on, patch.auc) == ("f00", pytest.approx(roc_auc_score(rows.label, rows.probability), abs=1e-6))
+
+
+def test_patches_can_be_plotted_from_python():
+    box = Box(shape=(10, 10, 10))
+    dataset, patch = made_up_dataset(box, source="synthetic"), Patch(corner=(0, 0, 0), size=(5, 5, 5))
+    figure = brain.plot_patches(dataset, box, [patch])
+    assert [text.get_text() for text in figure.texts] == ["SYNTHETIC"]
+    assert len(brain.plot_patches(dataset, box, {"a": [patch], "b": [patch, patch]}).axes[0].images) == 6
+    with pytest.raises(ValueError, match="no patches"):
+        brain.plot_patches(dataset, box, [])
+    with pytest.raises(ValueError, match="does not fit the box"):
+        brain.plot_patches(dataset, box, [Patch(corner=(6, 0, 0), size=(5, 5, 5))])
 
 
 def test_the_methods_say_what_ran(tmp_path):
     suite = small_suite(tmp_path, "", "downsample=2", "max_epochs=7", "arms.b.training.learning_rate=0.01")
     overview = Overview(made_up_results(suite))
-    text = " ".join(methods_paragraphs(overview.findings, overview.censor))
+    text = " ".join(methods_paragraphs(overview))
     assert "into 49 for training, 7 for validation and 14 for testing" in text
     assert "which left 12" in text
     assert "block-averaged by a factor of 2" in text

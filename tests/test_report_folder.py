@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +15,11 @@ import pytest
 
 from adpatch.errors import InputError
 from adpatch.report import destination
+from adpatch.report.manifest import read_manifest
 from adpatch.report.write import check_destination, write_report
 from made_up_results import contents, made_up_dataset, made_up_results, small_suite
 
+FIRST_RELEASE = Path(__file__).parent / "cases/baseline-0.1.0"
 OLD = {"manifest.json": b"old", "report.md": b"old", "gone.csv": b"old", "figures/a.svg": b"old"}
 NEW = {"manifest.json": b"new", "report.md": b"new", "maps/added.nii.gz": b"new", "figures/a.svg": b"new"}
 THEIRS = {"notes.txt": b"mine", "figures/mine.svg": b"mine"}
@@ -173,6 +176,48 @@ def test_somebody_elses_file_is_refused_before_training_even_with_force(written,
     with pytest.raises(InputError, match=f"{name}: .*give another --out"):
         check_destination(tmp_path, written[0].dataset, force=True, suite=written[0].suite)
     assert contents(tmp_path) == {name: b"mine"}
+
+
+@pytest.mark.parametrize("name", ["report.md", "comparison.tex", "figures/ranking.svg", "manifest.json"])
+def test_an_edited_file_is_refused_before_training_unless_forced(written, out, name):
+    (out / name).write_bytes(re.sub(rb"study|AUC", b"mine", (out / name).read_bytes(), count=1))
+    edited = contents(out)
+    with pytest.raises(InputError, match=f"{name}: was edited.*--force") as refusal:
+        check_destination(out, written[0].dataset, force=False)
+    assert len(refusal.value.problems) == 1
+    with pytest.raises(InputError, match="was edited"):
+        write_report(written[0], out)
+    assert contents(out) == edited
+    check_destination(out, written[0].dataset, force=True)
+
+
+def test_a_deleted_file_and_a_new_date_are_no_edit(written, out):
+    (out / "report.md").unlink()
+    (out / "scores.csv").touch()
+    check_destination(out, written[0].dataset, force=False)
+
+
+def test_files_are_hashed_as_in_every_stored_manifest(tmp_path):
+    manifest = read_manifest(FIRST_RELEASE).model_copy(update={"hashes": {"a.txt": "611039a6eb05e70d3079aeafd7558954"}})
+    assert not manifest.is_edited(fill(tmp_path, {"a.txt": b"report"}), "a.txt")
+
+
+def test_a_manifest_of_the_first_release_is_read_whole():
+    stored = json.loads((FIRST_RELEASE / "manifest.json").read_text())
+    assert stored["environment"]["versions"]["adpatch-bench"] == "0.1.0"
+    assert read_manifest(FIRST_RELEASE).model_dump(mode="json", exclude_unset=True) == stored
+
+
+def test_a_report_without_hashes_is_kept_in_a_copy(written, out, capsys):
+    manifest = json.loads((out / "manifest.json").read_text())
+    del manifest["hashes"]
+    old = contents(fill(out, {"manifest.json": json.dumps(manifest).encode(), "report.md": b"my edit"}))
+    fill(out, {"previous-report/mine.txt": b"mine"})
+    write_report(written[0], out)
+    assert contents(out / "previous-report-2") == old
+    assert contents(out / "previous-report") == {"mine.txt": b"mine"}
+    assert (out / "report.md").read_bytes() == (written[1] / "report.md").read_bytes()
+    assert "previous-report-2" in capsys.readouterr().err
 
 
 def test_a_later_releases_report_is_left_alone(written, out):

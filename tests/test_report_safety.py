@@ -22,7 +22,7 @@ from adpatch.report.figures import brain
 from adpatch.report.render.markup import latex_text, markdown_text
 from adpatch.report.render.terminal import format_cohort, format_report
 from adpatch.report.write import write_report
-from adpatch.suite.settings import MethodChoice
+from adpatch.suite.settings import MethodChoice, Tuned
 from made_up_results import contents, made_up_dataset, made_up_results, small_suite
 
 ARMS = ["=1+1", "../../<b>x</b>", r"$\x_1$ 50% & *a*|[b]", "_a--b"]
@@ -49,7 +49,16 @@ def awkward(tmp_path_factory):
         update={"sampler": MethodChoice(name="mine", **options)}
     )
     results.missing["reason"] = "no such file: '/home/someone/scans/mwp1901_S_7001.nii' for 901_S_7001"
-    results = replace(results, suite=results.suite.model_copy(update={"plugins": [folder / "someone.py"]}))
+    tuned = Tuned(network={"weights": "/home/someone/w.h5"}, tested_on="/home/someone/902_S_7002")
+    results.suite.arms[ARMS[2]] = results.suite.arms[ARMS[2]].model_copy(update={"per_repeat": {0: tuned}})
+    sites = {"Bonn": "/home/someone/bonn", "Cusco": "903_S_7003"}
+    results.dataset.cohort.subjects["site"] = results.dataset.cohort.subjects.site.replace(sites)
+    private = {
+        "plugins": [folder / "someone.py"],
+        "split": results.suite.split.model_copy(update={"file": folder / "someone.csv"}),
+        "cohort": results.suite.cohort.model_copy(update={"twins": [("900_S_7000", "901_S_7001")]}),
+    }
+    results = replace(results, suite=results.suite.model_copy(update=private))
     return results, folder / "out", write_report(results, folder / "out")
 
 
@@ -67,6 +76,7 @@ def test_no_file_holds_an_id_or_a_path(awkward):
         content = gzip.decompress(content) if name.endswith(".gz") else content
         content += b"".join(map(base64.b64decode, re.findall(rb'svg\+xml;base64,([^"]*)', content)))
         assert [text for text in private if text.encode() in content + name.encode()] == [], name
+    assert {"St. Mary's", "(withheld) 1"} <= set(pd.read_csv(out / "by-site.csv").site)
     sampler = json.loads((out / "manifest.json").read_text())["suite"]["arms"][ARMS[1]]["sampler"]
     assert (sampler["name"], sampler["k"], sampler["path"]) == ("mine", 3, "(withheld)")
 
@@ -101,7 +111,7 @@ def test_stems_are_distinct_plain_and_short(names):
 def test_text_stays_text_in_spreadsheets_figures_and_the_terminal(awkward):
     results, out, tables = awkward
     assert not any(re.search(r'(^|,)"?=', path.read_text(), re.MULTILINE) for path in out.glob("*.csv"))
-    for figure in ("scores-accuracy", "scores-roc", "cost", "learning-curves"):
+    for figure in ("scores-accuracy", "scores-roc", "ranking", "scores-calibration", "cost", "learning-curves"):
         drawn = " ".join(ElementTree.parse(out / f"figures/{figure}.svg").getroot().itertext())
         assert all(arm in drawn for arm in ARMS), figure
     assert "\x1b" not in format_report(results, tables)

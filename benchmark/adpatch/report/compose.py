@@ -7,13 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from adpatch.report.content import phrases
+from adpatch.report.content import phrases, significance
 from adpatch.report.content.comparison import Comparison
 from adpatch.report.content.demographics import cohort_table, head_count
 from adpatch.report.content.descriptive_tables import choices_table, cost_table, layouts_table
 from adpatch.report.content.document import Document, Figure, Section, Table, marked
-from adpatch.report.content.methods_section import citations, methods_paragraphs
+from adpatch.report.content.methods_section import citations, maker, methods_paragraphs
 from adpatch.report.content.overview import Overview
+from adpatch.report.content.subgroups import subgroup_tables
+from adpatch.report.content.training_checks import training_table
 from adpatch.report.figures import selection
 from adpatch.report.figures.canvas import styled
 from adpatch.suite.table_settings import CohortTable
@@ -22,7 +24,8 @@ RECORDS = ("scores", "second-cohort-scores", "patches", "resources")  # CSV file
 LONGEST_STEM = 150  # bytes
 OPEN_CHOICES = (
     "The paper leaves choices open, such as where the box lies, which patches are dropped and the strength of the L2 "
-    "penalty. For those, its protocol is taken to be this software's defaults. The corrected t-test is an addition."
+    "penalty. For those, its protocol is taken to be this software's defaults. The test on AUC and the corrected "
+    "t-test are additions."
 )
 
 
@@ -43,9 +46,7 @@ def file_stems(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]
 def compose(overview: Overview, maps: Mapping[str, np.ndarray]) -> Document:
     findings, suite = overview.findings, overview.findings.suite
     with styled():
-        sections = [
-            section for section in _sections(overview, maps) if section.paragraphs or section.items or section.blocks
-        ]
+        sections = [section for section in _sections(overview, maps) if section != Section(section.title)]
 
     blocks = [block for section in sections for block in section.blocks]
     # The suite's own tables have first choice of names.
@@ -58,51 +59,62 @@ def compose(overview: Overview, maps: Mapping[str, np.ndarray]) -> Document:
         final[id(figure)] = replace(figure, name=stem)
 
     people = " + ".join(head_count(findings.results.dataset.cohort))
-    facts = [people, phrases.count(len(findings.arms), "arm"), phrases.count(suite.repeats, "repeat")]
+    facts = [people, phrases.count(len(findings.arms), "arm"), phrases.count(suite.repeats, "repeat"), maker(findings)]
     return Document(
         title=suite.title or suite.name,
-        subtitle=" · ".join(
-            [suite.name] * bool(suite.title) + facts + ["INCOMPLETE"] * (not overview.departures.complete)
-        ),
-        standing=overview.standing(),
-        synthetic=findings.synthetic,
-        verdicts=overview.verdicts(),
-        cautions=overview.cautions(),
+        subtitle=" · ".join([suite.name, *facts] if suite.title else facts),
+        notices=overview.notices(),
         sections=[replace(section, blocks=[final[id(block)] for block in section.blocks]) for section in sections],
     )
 
 
 def _sections(overview: Overview, maps: Mapping[str, np.ndarray]) -> Iterator[Section]:
-    findings = overview.findings
+    findings, comparisons = overview.findings, overview.comparisons
+    yield Section(
+        "Verdict",
+        [] if comparisons else ["This suite compares no arms."],
+        blocks=list(selection.opening_figures(findings, comparisons.values())),
+        verdicts=[replace(verdict, detail="") for verdict in overview.verdicts()],
+    )
+    yield Section("Read with care", [overview.departures.standing], overview.cautions())
     yield Section("About this study", findings.suite.notes)
     for key in findings.suite.tables:
         table = overview.table(key)
-        details = _details(overview.comparisons[key]) if key in overview.comparisons else ()
-        yield Section(table.title, blocks=[table, *details])
+        if comparison := comparisons.get(key):
+            yield Section(table.title, blocks=[table, *_details(comparison)], verdicts=comparison.verdicts)
+        else:
+            yield Section(table.title, blocks=[table])
     if findings.suite.best_of:
         choices = choices_table(findings)
         yield Section(choices.title, blocks=[choices])
+    yield Section("Scores by group", blocks=list(subgroup_tables(findings, overview.censor)))
     if findings.layouts:
-        yield Section("Patches", blocks=[*selection.brain_figures(findings, maps), layouts_table(findings)])
+        yield Section("Patches", blocks=[layouts_table(findings), *selection.accuracy_map_figures(findings, maps)])
     yield Section("Patch size and training size", blocks=list(selection.trend_figures(findings)))
     cost = cost_table(findings)
-    yield Section("Training", blocks=[*selection.training_figures(findings, cost.frame), *[cost] * bool(cost.rows)])
+    tables = [table for table in (training_table(findings), cost) if table.rows]
+    yield Section("Training", blocks=[*selection.training_figures(findings, cost.frame), *tables])
     yield _data(overview)
-    yield Section("Methods", methods_paragraphs(findings, overview.censor), citations(findings))
+    yield Section("Methods", methods_paragraphs(overview), citations(findings))
     yield Section("Departures from the paper", [OPEN_CHOICES], overview.departures.items or ["none"])
 
 
 def _details(comparison: Comparison) -> Iterator[Table | Figure]:
+    """What follows a comparison's table of scores: first the tests on AUC, then those on accuracy."""
     spec = comparison.spec
-    if any(arm != other for arm, other in spec.against.items()):
-        yield comparison.losses()
-    yield from selection.comparison_figures(comparison)
+    yield from significance.verdict_tables(comparison)
+    yield from selection.auc_figures(comparison)
     yield from comparison.second_cohort()
+    yield from significance.second_cohort_tests(comparison)
+    if any(arm != other for arm, other in spec.against.items()):
+        yield significance.loss_table(comparison)
+    yield from selection.accuracy_figures(comparison)
     if spec.published_distances_mm:
         yield comparison.distances()
-    if comparison.pairs:
-        yield comparison.papers_test()
-        yield comparison.pair_tests()
+    if comparison.accuracy_tests:
+        if comparison.findings.random_splits:
+            yield significance.anova_table(comparison)
+        yield significance.accuracy_pairs_table(comparison)
     yield comparison.further_scores()
 
 

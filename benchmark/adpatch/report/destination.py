@@ -12,12 +12,14 @@ import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 
 from adpatch.errors import InputError, is_disk_full
 from adpatch.report.manifest import MANIFEST
 
 SWAP = ".replacing-report"
+COPY = "previous-report"
 NO_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS}
 
 
@@ -73,15 +75,26 @@ def refuse_foreign(out: Path, names: Collection[str], ours: Collection[str]) -> 
         raise InputError(*(f"{path}: no report wrote this; move it, or give another --out" for path in taken))
 
 
+def files_present(out: Path, ours: Collection[str]) -> list[str]:
+    """Those of a report's listed files that are still in its folder."""
+    return [name for name in ours if _is_ours(out, name, ours)]
+
+
+def keep_copy(out: Path, ours: Collection[str]) -> Path:
+    """Within `holding`: copies a report's files into a new subfolder, and returns that."""
+    names = chain([COPY], (f"{COPY}-{number}" for number in count(2)))
+    copy = next(out / name for name in names if not os.path.lexists(out / name))
+    _copy(out, files_present(out, ours), out / SWAP / COPY)
+    return (out / SWAP / COPY).rename(copy)
+
+
 def swap(out: Path, ours: Collection[str]) -> None:
     """Within `holding`: puts the report that was built in place of the one whose files are `ours`."""
     new, old, current, link = (out / SWAP / name for name in ("new", "old", "current", "link"))
     names = files_in(new)
     refuse_foreign(out, names, ours)
-    present = [name for name in ours if _is_ours(out, name, ours)]
-    for name in present:
-        (old / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(out / name, old / name)
+    present = files_present(out, ours)
+    _copy(out, present, old)
     for name in files_in(out / SWAP):
         with (out / SWAP / name).open("rb") as file:
             os.fsync(file.fileno())
@@ -99,6 +112,13 @@ def swap(out: Path, ours: Collection[str]) -> None:
         link.replace(out / name)
     link.symlink_to(new.name)
     link.replace(current)
+
+
+def _copy(source: Path, names: Collection[str], target: Path) -> None:
+    target.mkdir()
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, target / name)
 
 
 def _swap_file_by_file(out: Path, new: Path, present: Collection[str]) -> None:

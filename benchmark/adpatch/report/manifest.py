@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from adpatch._util.hashing import digest, file_digest
 from adpatch.errors import InputError
 
 MANIFEST = "manifest.json"
@@ -50,6 +51,11 @@ class SuiteRecord(BaseModel):
     best_of: dict[str, list[str]] = {}
 
 
+class ArmSoftware(BaseModel):
+    frameworks: list[str]  # such as keras or torch
+    libraries: dict[str, str]  # the version of each
+
+
 class Manifest(BaseModel):
     """A new field needs a default, so that the manifests of earlier releases still open."""
 
@@ -62,6 +68,7 @@ class Manifest(BaseModel):
     splits: SplitsRecord
     seeds: dict[str, int] = {}
     environment: dict[str, Any]
+    software: dict[str, ArmSoftware] = {}  # by arm
     calibration_gflops: float | None = None
     suite: SuiteRecord
     reproduction: bool = False
@@ -69,9 +76,24 @@ class Manifest(BaseModel):
     tables: dict[str, str] = {}  # the file of each of the suite's tables
     maps: dict[str, str] = {}  # the file of each arm's accuracy map
     files: list[str] = []
+    hashes: dict[str, str] = {}  # of each file as it was written; release 0.1.0 recorded none
 
     def write(self, folder: Path) -> None:
-        (folder / MANIFEST).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        """Writes the manifest into a report's folder, with the hashes of the files that it lists."""
+        path, content = folder / MANIFEST, self.model_dump(mode="json")
+        path.write_text(json.dumps(content))
+        content["hashes"] = {name: _hash(folder, name) for name in self.files}
+        path.write_text(json.dumps(content, indent=1) + "\n")
+
+    def is_edited(self, folder: Path, name: str) -> bool:
+        """Whether a file is known to differ from what the report wrote."""
+        return name in self.hashes and _hash(folder, name) != self.hashes[name]
+
+
+def _hash(folder: Path, name: str) -> str:
+    if name == MANIFEST:  # it cannot hold the hash of its own bytes
+        return digest(json.loads((folder / name).read_bytes()) | {"hashes": None})
+    return file_digest(folder / name)
 
 
 def read_manifest(folder: Path, way_out: str = "give the folder that a run wrote") -> Manifest:

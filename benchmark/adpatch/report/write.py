@@ -7,8 +7,10 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from adpatch._util.console import say
 from adpatch._util.hashing import digest
 from adpatch._util.tables import write_csv
+from adpatch.analysis.metrics import ACCURACY
 from adpatch.analysis.results import Results
 from adpatch.errors import InputError
 from adpatch.report import destination
@@ -24,6 +26,7 @@ from adpatch.report.render import markup
 from adpatch.suite.settings import Suite
 from adpatch.volumes.dataset import Dataset
 
+MAP_CONTENT = "patch accuracy; NaN in no patch"
 WAY_OUT = "give another --out, or --force to replace it"
 
 
@@ -45,7 +48,8 @@ def check_destination(
         stems = [*RECORDS, *file_stems(suite.tables if suite else (), RECORDS)]
         names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
         destination.refuse_foreign(out, names, earlier.files if earlier else [])
-        if earlier and earlier.complete and not force:
+        if earlier and not force:
+            _refuse_edits(out, earlier)
             _refuse_loss(out, earlier, dataset, suite, complete, second)
 
 
@@ -55,9 +59,14 @@ def write_report(results: Results, out: Path, *, force: bool = False) -> dict[st
         out.mkdir(parents=True, exist_ok=True)
         with destination.holding(out) as new:
             earlier = _earlier_report(out)
-            if earlier and earlier.complete and not force:
+            if earlier and not force:
+                _refuse_edits(out, earlier)
                 _refuse_loss(out, earlier, results.dataset, results.suite, results.missing.empty, results.test_dataset)
             tables = _render(results, new)
+            if earlier and not force and not earlier.hashes:
+                destination.refuse_foreign(out, destination.files_in(new), earlier.files)
+                copy = destination.keep_copy(out, earlier.files)
+                say(f"The earlier report is too old to show whether you edited it, so a copy is kept in {copy}")
             destination.swap(out, earlier.files if earlier else [])
     return tables
 
@@ -66,10 +75,19 @@ def _earlier_report(out: Path) -> Manifest | None:
     return read_manifest(out, "move the folder away, or give another --out") if (out / MANIFEST).exists() else None
 
 
+def _refuse_edits(out: Path, earlier: Manifest) -> None:
+    edited = [name for name in destination.files_present(out, earlier.files) if earlier.is_edited(out, name)]
+    if edited:
+        cause = "was edited after the report was written, and a new report would overwrite it"
+        raise InputError(*(f"{out / name}: {cause}; move it away, {WAY_OUT}" for name in edited))
+
+
 def _refuse_loss(
     out: Path, earlier: Manifest, dataset: Dataset, suite: Suite | None, complete: bool, second: Dataset | None = None
 ) -> None:
-    """Raises if the complete report `earlier` holds something that the new one would not."""
+    """Raises if `earlier` is a complete report, and holds something that the new one would not."""
+    if not earlier.complete:
+        return
     if earlier.cohort.fingerprint != dataset.fingerprint:
         raise InputError(f"{out}: holds a complete report on another cohort; {WAY_OUT}")
     losses = []
@@ -124,6 +142,7 @@ def _render(results: Results, new: Path) -> dict[str, pd.DataFrame]:
         splits=SplitsRecord(fingerprint=digest(splits), repeats=splits),
         seeds={"suite": results.suite.seed, "synthetic": results.suite.synthetic.seed},
         environment=results.environment,
+        software=findings.software,
         calibration_gflops=results.calibration_gflops,
         suite=SuiteRecord(**overview.censor.settings()),
         reproduction=not overview.departures.obstacles,
@@ -149,7 +168,7 @@ def _cohort_record(dataset: Dataset) -> CohortRecord:
 
 
 def _accuracy_maps(findings: Findings) -> dict[str, np.ndarray]:
-    by_arm = findings.patches.dropna(subset="acc").groupby("arm", sort=False)
+    by_arm = findings.patches.dropna(subset=ACCURACY.key).groupby("arm", sort=False)
     return {arm: accuracy_map(findings.suite.box.shape, rows) for arm, rows in by_arm}
 
 
@@ -159,5 +178,5 @@ def _nifti(accuracy: np.ndarray, findings: Findings) -> bytes:
     image.set_sform(affine, "mni")
     image.set_qform(affine, "mni")
     image.header.set_xyzt_units("mm")
-    image.header["descrip"] = f"{SYNTHETIC} " * findings.synthetic + "patch accuracy; NaN in no patch"
+    image.header["descrip"] = f"{SYNTHETIC} {MAP_CONTENT}" if findings.synthetic else MAP_CONTENT
     return gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)

@@ -62,4 +62,5 @@ def _characteristic(subjects: pd.DataFrame, column: str) -> str:
         return WITHHELD if len(known) else NOTHING
     if column == "sex":
         return f"{(known == 'M').sum()}/{(known == 'F').sum()}"
-    return phrases.mean_and_sd(known.mean(), known.std(), ".2f") + f" (n = {len(known)})" * (len(known) < len(subjects))
+    figure = phrases.mean_and_sd(known.mean(), known.std(), ".2f")
+    return figure if len(known) == len(subjects) else f"{figure} (n = {len(known)})"

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from pydantic import ValidationError
+
 from adpatch.analysis.results import Results
 from adpatch.contracts import Training
 from adpatch.registry import KINDS, Registry
+from adpatch.registry.sources import OUR_DISTRIBUTION
 from adpatch.report.content import phrases
 from adpatch.report.content.demographics import class_names, class_sizes, is_synthetic
 from adpatch.report.content.findings import STAGES, Findings
@@ -15,12 +18,12 @@ from adpatch.report.content.privacy import Censor
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.layering import BUILT_IN
 from adpatch.suite.load import load_suite
-from adpatch.suite.method_options import resolve_methods
-from adpatch.suite.settings import Arm, Suite
+from adpatch.suite.method_options import options_of, resolve_methods
+from adpatch.suite.settings import Arm, MethodChoice, SplitSettings, Suite
 
 COUNTS = (187, 229)
 COUNT_TOLERANCE = 0.1
-PROTOCOL = {"box", "repeats", "split", "downsample", "precision"}
+PROTOCOL = {"box", "repeats", "downsample", "precision"}
 NO_ARMS = "none of the paper's arms was run"
 
 
@@ -36,13 +39,16 @@ class Departures:
     @property
     def obstacles(self) -> list[str]:
         """Why the run is no reproduction, in short."""
-        protocol = self.protocol if len(self.protocol) == 1 else []
-        return [
-            *self.data,
-            *(protocol or [f"{len(self.protocol)} settings differ from its protocol"] * bool(self.protocol)),
-            *[NO_ARMS] * (not self.papers_arms),
-            *["the run is incomplete"] * (not self.complete),
-        ]
+        obstacles = list(self.data)
+        if len(self.protocol) > 1:
+            obstacles.append(f"{len(self.protocol)} settings differ from its protocol")
+        else:
+            obstacles += self.protocol
+        if not self.papers_arms:
+            obstacles.append(NO_ARMS)
+        if not self.complete:
+            obstacles.append("the run is incomplete")
+        return obstacles
 
     @property
     def items(self) -> list[str]:
@@ -66,6 +72,7 @@ class Departures:
 def departures(findings: Findings, censor: Censor) -> Departures:
     results, suite, paper = findings.results, findings.suite, _paper()
     protocol = list(_differences(suite.model_dump(include=PROTOCOL), paper.model_dump(include=PROTOCOL)))
+    protocol += _split(suite.split, paper.split)
     cap = suite.max_epochs
     if cap is not None and cap < max(arm.training.epochs for arm in paper.arms.values()):
         protocol.append(f"every stage stops after at most {phrases.count(cap, 'epoch')}")
@@ -75,6 +82,7 @@ def departures(findings: Findings, censor: Censor) -> Departures:
     own: dict[str, list[str]] = {}
     papers_arms, added = set(), list(suite.best_of)
     for name, arm in suite.arms.items():
+        arm = arm.model_copy(update={kind: _comparable(findings, kind, getattr(arm, kind)) for kind in KINDS})
         ours = _arm_settings(arm, cap, censor)
         if twin := next((other for other, settings in theirs.items() if not any(_differences(ours, settings))), None):
             papers_arms.add(twin)
@@ -107,8 +115,40 @@ def departures(findings: Findings, censor: Censor) -> Departures:
 
 
 @cache
+def _built_in() -> Registry:
+    """The paper's methods are among these, whatever other plugins are installed."""
+    return Registry(built_in_only=True)
+
+
+@cache
 def _paper() -> Suite:
-    return resolve_methods(load_suite(BUILT_IN / "paper.yaml", data="synthetic"), Registry())
+    return resolve_methods(load_suite(BUILT_IN / "paper.yaml", data="synthetic"), _built_in())
+
+
+def _comparable(findings: Findings, kind: str, choice: MethodChoice) -> MethodChoice:
+    """A method as the paper's suite would hold it. Another plugin's method of the same name keeps its plugin's name."""
+    owner, _, name = choice.name.rpartition(":")
+    if name not in {getattr(arm, kind).name for arm in _paper().arms.values()}:
+        return choice
+    origin = findings.method(kind, choice.name).get("origin", OUR_DISTRIBUTION)
+    owner = owner or origin.partition(" ")[0]
+    if owner != OUR_DISTRIBUTION:
+        return MethodChoice(name=f"{owner}:{name}", **choice.options)
+    try:  # an old study may lack the options that it left at their defaults
+        return MethodChoice(name=name, **options_of(_built_in().create(kind, name, choice.options)))
+    except ValidationError:
+        return MethodChoice(name=name, **choice.options)
+
+
+def _split(ours: SplitSettings, theirs: SplitSettings) -> Iterator[str]:
+    compared = {"match"}
+    if ours.file:
+        yield "the splits come from a file"
+    elif ours.by:
+        yield f"each repeat tests on one {ours.by}"
+    else:
+        compared |= {"validation", "test"}
+    yield from _differences(ours.model_dump(), theirs.model_dump(include=compared), "split.")
 
 
 def _data(results: Results) -> Iterator[str]:

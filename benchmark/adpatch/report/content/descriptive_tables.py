@@ -1,14 +1,18 @@
 """The tables that test nothing: a network's layers, other studies, choices, layouts and cost."""
 
+from functools import cache
+from statistics import fmean
+
 import pandas as pd
 
 from adpatch.analysis.results import Layer
 from adpatch.report.content import phrases
-from adpatch.report.content.demographics import class_names, class_sizes
+from adpatch.report.content.demographics import class_names, class_sizes, is_synthetic
 from adpatch.report.content.document import NOTHING, Row, Table
 from adpatch.report.content.findings import Findings
-from adpatch.report.content.geometry import coverage, mean_distance
+from adpatch.report.content.geometry import PLACE, coverage, mean_distance, patch_at
 from adpatch.suite.table_settings import ArchitectureTable, LiteratureTable, PublishedStudy
+from adpatch.volumes.synthetic import planted_loss
 
 
 def architecture_table(findings: Findings, key: str, spec: ArchitectureTable) -> Table:
@@ -53,7 +57,7 @@ def literature_table(findings: Findings, key: str, spec: LiteratureTable) -> Tab
         acc=phrases.number(findings.percent(spec.arm).mean()),
     )
     frame = pd.DataFrame([study.model_dump() for study in [*spec.published, ours]])
-    header = ["PublishedStudy", "Model", "Patch size", "Sample size", "Modality", "ACC (%)"]
+    header = ["Article", "Model", "Patch size", "Sample size", "Modality", "ACC (%)"]
     note = "Only the last row is from this run. The studies differ in subjects and protocol, so this is no ranking."
     rows = [Row(list(cells)) for cells in frame.to_numpy()]
     return Table(key, spec.title or "Other studies", header, rows, frame, note, 5, key=key)
@@ -86,7 +90,22 @@ def layouts_table(findings: Findings) -> Table:
         "In each arm's first repeat. Coverage is of the grey matter in the box, and the distance is between two "
         "voxels of one patch."
     )
-    return Table("layouts", "Coverage per arm", header, rows, frame, note, 2, folded=True)
+    if not (is_synthetic(findings.results.dataset) and findings.suite.synthetic.effect):
+        return Table("layouts", "Coverage per arm", header, rows, frame, note, 2, folded=True)
+    frame["planted_loss_covered"] = shares = _planted_loss_covered(findings)
+    rows = [Row([*row.cells, phrases.number(share)]) for row, share in zip(rows, shares, strict=True)]
+    note += " The last column is the share of the patients' planted loss that lies in a patch, averaged over repeats."
+    return Table("layouts", "Coverage per arm", [*header, "Planted loss covered (%)"], rows, frame, note, 2)
+
+
+def _planted_loss_covered(findings: Findings) -> list[float]:
+    """In percent, for each arm of `layouts`."""
+    loss = planted_loss(findings.suite.synthetic, findings.suite.box)
+    covered = cache(lambda patches: 100 * coverage(loss, patches))
+    return [
+        fmean(covered(tuple(map(patch_at, layout[PLACE].to_numpy()))) for _, layout in rows.groupby("repeat"))
+        for _, rows in findings.places.groupby("arm", sort=False)
+    ]
 
 
 def cost_table(findings: Findings) -> Table:
@@ -102,7 +121,7 @@ def cost_table(findings: Findings) -> Table:
     ]
     header = ["Arm", "Fits", "Epochs a fit", "Seconds", "Peak memory (MB)", "Parameters, network", "Parameters, fusion"]
     note = (
-        "Fits and seconds are means per repeat, and a fit that arms share counts towards each. Memory is the most that "
-        "a worker held. The network is one first-stage network."
+        "Fits and seconds are means per repeat, and a fit that arms share counts towards each. A fusion that trains no "
+        "weights is no fit. Memory is the most that a worker held. The network is one first-stage network."
     )
     return Table("cost", "Cost per arm", header, rows, frame.reset_index(), note, folded=True)

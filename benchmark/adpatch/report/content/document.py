@@ -12,7 +12,7 @@ NOTHING = "–"
 class Row:
     cells: list[str]
     published: bool = False  # another's figures, beneath this run's
-    bold: tuple[int, ...] = ()  # only the name and the tested score of an arm significantly better than all others
+    bold: bool = False  # its first cell, which names an arm that is significantly better than all others
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,6 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Section:
-    title: str
-    paragraphs: list[str] = field(default_factory=list)
-    items: list[str] = field(default_factory=list)
-    blocks: list[Table | Figure] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class Verdict:
     about: str
     headline: str
@@ -57,13 +49,19 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Section:
+    title: str
+    paragraphs: list[str] = field(default_factory=list)
+    items: list[str] = field(default_factory=list)
+    blocks: list[Table | Figure] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)  # shown first
+
+
+@dataclass(frozen=True)
 class Document:
     title: str
     subtitle: str
-    standing: str  # whether the run can be set against the paper
-    synthetic: bool
-    verdicts: list[Verdict]
-    cautions: list[str]
+    notices: list[str]  # that the data is synthetic, or that fits are missing
     sections: list[Section]
 
     @property

@@ -1,24 +1,48 @@
 """The scores and other summaries that several parts of a report need, each computed once. None names a subject."""
 
+from collections import Counter
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
-from adpatch.analysis.metrics import METRICS, score
+from adpatch.analysis.metrics import ACCURACY, AUC, METRICS, is_correct, score
 from adpatch.analysis.results import Results
-from adpatch.analysis.statistics import holdout_ratios
+from adpatch.analysis.statistics import Difference, corrected_tests, holdout_ratios
 from adpatch.contracts import Patch
+from adpatch.registry import KINDS
 from adpatch.report.content import phrases
 from adpatch.report.content.demographics import is_synthetic
 from adpatch.report.content.geometry import PLACE, patch_at
+from adpatch.report.manifest import ArmSoftware
 from adpatch.suite.settings import Arm
 
 RUN = ["arm", "repeat"]
+WORK = ["work_gflop", "warm_up_fits"]  # what the gate needs to judge speed; an old study lacks them
+WHOLE_AUC = f"{AUC.key}_whole"  # the column of `scores` that the verdict is about
 STAGES = {"training": "network", "fusion_training": "fusion"}  # by the setting that trains each
 
 
 def matched(predictions: pd.DataFrame) -> pd.DataFrame:
     return predictions[predictions.matched.astype(bool)]
+
+
+def ranked_pairs(predictions: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """For each group, its `pairs` of a patient and a control, and how many of them are in the `right` order.
+
+    A tie counts half, so right / pairs is the AUC. For thousands of groups this is far quicker than a curve for each.
+    """
+    ranks = predictions.probability.astype(float).groupby([predictions[key] for key in by], observed=True).rank()
+    positive = predictions.label == 1
+    terms = predictions[by].assign(ranks=ranks * positive, patients=positive, controls=~positive)
+    sums = terms.groupby(by, observed=True).sum()
+    right = sums.ranks - sums.patients * (sums.patients + 1) / 2
+    return pd.DataFrame({"right": right, "pairs": sums.patients * sums.controls})
+
+
+def one_class_repeats(scores: pd.DataFrame) -> dict[str, int]:
+    """In how many repeats each arm called one class only. An arm that never did is left out."""
+    return dict(Counter(scores.arm[scores.one_class.astype(bool)]))
 
 
 class Findings:
@@ -27,6 +51,8 @@ class Findings:
         self.arms = [*self.suite.arms, *self.suite.best_of]
         self.synthetic = is_synthetic(results.dataset) or is_synthetic(results.test_dataset)
         self.test_set = "matched test set" if self.suite.split.match else "test set"
+        self.random_splits = not (self.suite.split.file or self.suite.split.by)
+        self.labels = results.dataset.cohort.subjects.set_index("subject").label
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -41,25 +67,37 @@ class Findings:
         predictions = self.results.test_predictions
         return None if predictions is None else self.ordered(score(predictions)[[*RUN, *METRICS, "n", "one_class"]])
 
+    def compare_accuracy(self, arms: list[str], reference: str | None = None) -> list[Difference]:
+        """Differences in accuracy. Only those on random splits are tested: the test was made for no others."""
+        ratios = holdout_ratios(self.results.counts) if len(self.scores) else {}
+        tests = corrected_tests(self.scores, arms, ratios, reference=reference)
+        if self.random_splits:
+            return tests
+        return [Difference(test.first, test.second, test.repeats, test.mean) for test in tests]
+
     @cached_property
-    def ratios(self) -> dict[str, float]:
-        return holdout_ratios(self.results.counts) if len(self.scores) else {}
+    def places(self) -> pd.DataFrame:
+        """Where each patch lay. An old study may lack some arms, or all."""
+        return self.ordered(self.results.patches.sort_values("patch"))
 
     @cached_property
     def patches(self) -> pd.DataFrame:
-        """Where each patch lay, with its own network's `acc` and `auc` where that repeat finished."""
+        """`places`, with each patch's own network's `acc` and `auc` where that repeat finished."""
         keys = [*RUN, "patch"]
-        scores = score(matched(self.results.patch_predictions), keys).set_index(keys)[["acc", "auc"]]
-        patches = self.results.patches
-        own = scores.reindex(pd.MultiIndex.from_frame(patches[keys])).to_numpy(float).round(6)
-        return self.ordered(patches.assign(acc=own[:, 0], auc=own[:, 1]).sort_values("patch"))
+        rows = matched(self.results.patch_predictions[[*keys, "label", "probability", "matched"]])
+        rows = rows.assign(correct=is_correct(rows)).astype({"arm": "category"})
+        ranked = ranked_pairs(rows, keys)
+        accuracy = rows.groupby(keys, observed=True).correct.mean()
+        scores = pd.DataFrame({ACCURACY.key: accuracy, AUC.key: ranked.right / ranked.pairs})
+        own = scores.reindex(pd.MultiIndex.from_frame(self.places[keys])).astype(float).round(6)
+        return self.places.join(own.reset_index(drop=True))
 
     @cached_property
     def layouts(self) -> dict[str, list[Patch]]:
         """Each arm's patches in its first repeat."""
         return {
             arm: [patch_at(place) for place in rows.loc[rows["repeat"] == rows["repeat"].min(), PLACE].to_numpy()]
-            for arm, rows in self.patches.groupby("arm", sort=False)
+            for arm, rows in self.places.groupby("arm", sort=False)
         }
 
     @cached_property
@@ -67,23 +105,48 @@ class Findings:
         """The arms whose patches differ between repeats."""
         return [
             arm
-            for arm, rows in self.patches.groupby("arm", sort=False)
+            for arm, rows in self.places.groupby("arm", sort=False)
             if rows.groupby(PLACE)["repeat"].nunique().min() < rows["repeat"].nunique()
         ]
 
     @cached_property
     def resources(self) -> pd.DataFrame:
-        """Per arm and repeat. A fit that arms share counts towards each."""
-        sums = self.results.fits.groupby(RUN, as_index=False).agg(
-            fits=("cached", "size"),
+        """Per arm and repeat. A fit that arms share counts towards each. A fusion that trains nothing is no fit."""
+        fits = self.results.fits.copy()
+        fits[WORK] = fits.reindex(columns=WORK).astype(float)
+        weighted = [arm for arm, size in self.results.sizes.items() if size.fusion_parameters]
+        trained = (fits.stage == "network") | (fits.epochs > 0) | fits.arm.isin(weighted)
+        by_run = fits.assign(trained=trained, cached=trained & fits.cached.astype(bool)).groupby(RUN, as_index=False)
+        sums = by_run.agg(
+            fits=("trained", "sum"),
             cached_fits=("cached", "sum"),
             epochs=("epochs", "sum"),
             samples=("samples", "sum"),
             seconds=("seconds", "sum"),
             peak_memory_mb=("peak_memory_mb", "max"),
             calibration_gflops=("calibration_gflops", "median"),
+            work_gflop=("work_gflop", lambda work: work.sum(min_count=1)),
+            warm_up_fits=("warm_up_fits", "sum"),
         )
         return self.ordered(sums)
+
+    @cached_property
+    def software(self) -> dict[str, ArmSoftware]:
+        """What the methods of each arm ran on, for the arms of which the study recorded that."""
+        software = {}
+        for name, arm in self.suite.arms.items():
+            methods = [self.method(kind, getattr(arm, kind).name) for kind in KINDS]
+            if all("framework" in method for method in methods):
+                software[name] = ArmSoftware(
+                    frameworks=sorted({method["framework"] for method in methods} - {""}),
+                    libraries=dict(sorted(item for method in methods for item in method["libraries"].items())),
+                )
+        return software
+
+    def method(self, kind: str, name: str) -> dict[str, Any]:
+        """What the study recorded about a sampler, a network or a fusion. An old study recorded nothing."""
+        methods = self.results.environment.get("methods", [])
+        return next((method for method in methods if (method["kind"], method["name"]) == (kind, name)), {})
 
     def by_epochs(self, setting: str) -> pd.DataFrame:
         """The fits that one of `STAGES` applied to. An SVM or a vote has no epochs, and ignores it."""
@@ -97,7 +160,7 @@ class Findings:
             RUN, key=lambda column: column.map(rank) if column.name == "arm" else column, ignore_index=True
         )
 
-    def percent(self, arm: str, metric: str = "acc") -> pd.Series:
+    def percent(self, arm: str, metric: str = ACCURACY.key) -> pd.Series:
         """An arm's score in each repeat that it finished."""
         return 100 * self.scores.loc[self.scores.arm == arm, metric].astype(float)
 
@@ -114,15 +177,22 @@ class Findings:
         """An arm's title, or else its patches and whatever is not the default."""
         if name in self.suite.best_of:
             return f"best of {len(self.suite.best_of[name])} by validation"
-        arm, patches = self.suite.arms[name], self.layouts[name]
-        parts = ["whole box" if self.is_whole(name) else f"{len(patches)} of {self.patch_size(name)}"]
+        arm, patches = self.suite.arms[name], self.layouts.get(name)
+        if arm.title:
+            return arm.title
+        if patches is None:  # an old study may not have recorded them
+            parts = [arm.sampler.name]
+        else:
+            parts = ["whole box" if self.is_whole(name) else f"{len(patches)} of {self.patch_size(name)}"]
         if arm.network.name != Arm.model_fields["network"].default.name:
             parts.append(arm.network.name)
-        if arm.fusion.name != Arm.model_fields["fusion"].default.name and len(patches) > 1:
+        if arm.fusion.name != Arm.model_fields["fusion"].default.name and (patches is None or len(patches) > 1):
             parts.append(arm.fusion.name)
         if arm.train_fraction < 1:
             parts.append(f"{100 * arm.train_fraction:g}% of training set")
-        return arm.title or ", ".join(parts + ["shuffled labels"] * arm.shuffle_labels)
+        if arm.shuffle_labels:
+            parts.append("shuffled labels")
+        return ", ".join(parts)
 
     def is_whole(self, arm: str) -> bool:
-        return self.layouts[arm] == [Patch(corner=(0, 0, 0), size=self.suite.box.shape)]
+        return self.layouts.get(arm) == [Patch(corner=(0, 0, 0), size=self.suite.box.shape)]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from adpatch.analysis.metrics import ACCURACY
 from adpatch.contracts import Patch
 
 PLACE = ["x", "y", "z", "size_x", "size_y", "size_z"]
@@ -18,7 +19,7 @@ def patch_at(place: Sequence[int]) -> Patch:
 
 
 def coverage(mean: np.ndarray, patches: Sequence[Patch]) -> float:
-    """The share of the box's grey matter that lies in some patch."""
+    """The share of a map's sum, such as the box's grey matter, that lies in some patch."""
     covered = np.zeros(mean.shape, bool)
     for patch in patches:
         covered[patch.slices] = True
@@ -40,7 +41,7 @@ def mean_distance(patches: Sequence[Patch], voxel_mm: float) -> float:
 def accuracy_map(shape: Sequence[int], patches: pd.DataFrame) -> np.ndarray:
     """Per voxel, the mean `acc` of the rows whose patch holds it; NaN where there is none."""
     total, count = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
-    for place, row in patches.groupby(PLACE).acc.agg(["sum", "count"]).iterrows():
+    for place, row in patches.groupby(PLACE)[ACCURACY.key].agg(["sum", "count"]).iterrows():
         slices = patch_at(place).slices
         total[slices] += row["sum"]
         count[slices] += row["count"]

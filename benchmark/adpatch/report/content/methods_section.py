@@ -1,13 +1,17 @@
 """The methods, written from what really ran."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from adpatch.analysis.metrics import THRESHOLD
 from adpatch.contracts import Training
+from adpatch.registry.sources import OUR_DISTRIBUTION
 from adpatch.report.content import phrases
+from adpatch.report.content.comparison import Comparison
 from adpatch.report.content.demographics import class_names, class_sizes, head_count, is_synthetic
 from adpatch.report.content.findings import STAGES, Findings
+from adpatch.report.content.overview import Overview
 from adpatch.report.content.privacy import Censor
+from adpatch.report.manifest import ArmSoftware
 from adpatch.suite.settings import MethodChoice
 
 SOURCES = {"adni": "ADNI", "oasis1": "OASIS-1", "oasis2": "OASIS-2", "bids": "a BIDS data set"}
@@ -22,11 +26,12 @@ PIPELINES = {
 LONGEST_OPTION = 80
 
 
-def methods_paragraphs(findings: Findings, censor: Censor) -> list[str]:
+def methods_paragraphs(overview: Overview) -> list[str]:
+    findings = overview.findings
     return [
         f"{_data(findings)} {_splits(findings)}",
-        _arms(findings, censor),
-        _statistics(findings),
+        _arms(findings, overview.censor),
+        _statistics(findings, list(overview.comparisons.values())),
         _software(findings),
     ]
 
@@ -44,13 +49,16 @@ def _data(findings: Findings) -> str:
     cohort, fwhm = dataset.cohort, dataset.smoothing_fwhm_mm
     people = f"{phrases.listed(head_count(cohort))} subjects"
     if is_synthetic(dataset):
-        origin = f"were synthesised for {people} (effect {suite.synthetic.effect:g}, seed {suite.synthetic.seed})"
+        planted = suite.synthetic
+        origin = (
+            f"were synthesised for {people} (pattern {planted.pattern}, effect {planted.effect:g}, seed {planted.seed})"
+        )
     else:
         source = f" of {SOURCES[cohort.source]}" if cohort.source in SOURCES else ""
         maker = f", and were made by {PIPELINES[cohort.pipeline]}" if cohort.pipeline in PIPELINES else ""
         origin = f"came from {people}{source}, one scan each{maker}"
     smoothing = f"smoothed to {fwhm:g} mm FWHM" if fwhm else "smoothed by an unknown amount"
-    averaged = f" Each patch was block-averaged by a factor of {suite.downsample}." * (suite.downsample > 1)
+    averaged = f" Each patch was block-averaged by a factor of {suite.downsample}." if suite.downsample > 1 else ""
     return (
         f"Grey-matter maps {origin}. They were {'left unsmoothed' if fwhm == 0 else smoothing} and cropped to "
         f"{phrases.size(box.shape)} voxels of {box.voxel_mm:g} mm, the first at MNI "
@@ -62,11 +70,24 @@ def _splits(findings: Findings) -> str:
     suite, splits = findings.suite, findings.results.splits
     sizes = splits.groupby(["part", "repeat"]).size()
     train, validation, test = (phrases.span(sizes[part]) for part in ("train", "validation", "test"))
-    text = (
-        f"In each of {phrases.count(suite.repeats, 'repeat')} (seed {suite.seed}) subjects were split at random, "
-        f"stratified by class, into {train} for training, {validation} for validation and {test} for testing. "
-        "All arms had the same splits."
-    )
+    parts = f"{train} for training, {validation} for validation and {test} for testing"
+    repeats = phrases.count(suite.repeats, "repeat")
+    if suite.split.file:
+        text = (
+            f"The splits of the {repeats} were read from a file. Where it gave no validation set, one was drawn from "
+            f"the training set (seed {suite.seed}). A repeat had {parts}."
+        )
+    elif suite.split.by:
+        text = (
+            f"Each of {repeats} tested on one site, and neither trained nor validated on it. The validation set was "
+            f"drawn from the other sites (seed {suite.seed}). A repeat had {parts}."
+        )
+    else:
+        text = (
+            f"In each of {repeats} (seed {suite.seed}) subjects were split at random, stratified by class, "
+            f"into {parts}."
+        )
+    text += " All arms had the same splits."
     if suite.split.match:
         left = f", which left {phrases.span(findings.scores.n)}" if len(findings.scores) else ""
         text += (
@@ -139,26 +160,65 @@ def _by_arm(values: Mapping[str, str]) -> str:
     return "; ".join([*clauses, f"{commonest} for the other arms"] if rest else clauses)
 
 
-def _statistics(findings: Findings) -> str:
+def _statistics(findings: Findings, comparisons: Sequence[Comparison]) -> str:
     positive, _ = class_names(findings.results.dataset.cohort)
-    second = " On the second cohort, balanced accuracy was compared by a bootstrap over subjects and repeats."
-    return (
+    sentences = [
         f"A probability of {THRESHOLD} or more was a call of {positive}, the positive class, and AUC was computed from "
-        f"probabilities. Arms were compared on accuracy on the {findings.test_set}, paired by repeat, with Nadeau and "
-        "Bengio's corrected resampled t-test (two-sided, at 0.05) and Holm's adjustment over the pairs of each table. "
-        "The paper's repeated-measures ANOVA and Tukey tests are given beside it."
-    ) + second * (findings.results.test_dataset is not None)
+        "probabilities."
+    ]
+    if not comparisons:
+        return sentences[0]
+    tests = comparisons[0].auc_tests  # every table has the same design
+    if all(comparison.auc_tests.reason for comparison in comparisons):
+        sentences.append(f"No test on AUC was made. {tests.reason}")
+    else:
+        sentences.append(
+            f"Arms were compared with each other and with chance on the whole test set, by {tests.method} (two-sided, "
+            "at 0.05), with Holm's adjustment over the comparisons of each table. That test is this software's own: "
+            "its allowance for the training subjects comes from simulation, and is no published result."
+        )
+    if findings.random_splits:
+        sentences.append(
+            f"Accuracy on the {findings.test_set} was also compared, paired by repeat, with Nadeau and Bengio's "
+            "corrected resampled t-test, and with the paper's repeated-measures ANOVA and Tukey tests."
+        )
+    else:
+        sentences.append("Accuracy was not tested, because the tests on accuracy hold for random splits only.")
+    if second := next((comparison for comparison in comparisons if comparison.second_scores is not None), None):
+        sentences.append(
+            f"On the second cohort, arms were compared by {second.second_auc_tests.method}, and on balanced accuracy "
+            "by a bootstrap over subjects and repeats."
+        )
+    return " ".join(sentences)
 
 
 def _software(findings: Findings) -> str:
-    environment = findings.results.environment
-    facts = [f"{key} {_plain(environment[key])}" for key in ("device", "hardware", "backend") if key in environment]
-    kernels = "deterministic" if findings.suite.deterministic else "non-deterministic"
-    versions = f" Versions: {_plain(environment['versions'])}." if environment.get("versions") else ""
-    return f"Training used {'; '.join([*facts, findings.suite.precision, f'{kernels} kernels'])}.{versions}"
+    environment, suite = findings.results.environment, findings.suite
+    facts = [f"{key} {environment[key]}" for key in ("device", "hardware") if environment.get(key)]
+    facts += [suite.precision, "deterministic kernels" if suite.deterministic else "non-deterministic kernels"]
+    sentences = [f"The study was made by {maker(findings)}.", f"Training used {'; '.join(facts)}."]
+
+    def used(software: ArmSoftware) -> str:
+        keras = f"keras on {environment['backend']}" if environment.get("backend") else "keras"
+        frameworks = [keras if name == "keras" else name for name in software.frameworks]
+        text = phrases.listed(frameworks) if frameworks else "no neural-network framework"
+        return f"{text} ({_versions(software.libraries)})" if software.libraries else text
+
+    if len(findings.software) == len(suite.arms):
+        sentences.append(f"The methods used {_by_arm({arm: used(each) for arm, each in findings.software.items()})}.")
+    else:
+        sentences.append("The study did not record which framework each arm used.")
+    others = {name: version for name, version in environment.get("versions", {}).items() if name != OUR_DISTRIBUTION}
+    if others:
+        sentences.append(f"Installed at the time: {_versions(others)}.")
+    return " ".join(sentences)
 
 
-def _plain(value: object) -> str:
-    if isinstance(value, Mapping):
-        return ", ".join(f"{key} {_plain(item)}" for key, item in value.items())
-    return ", ".join(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
+def maker(findings: Findings) -> str:
+    """The release that trained the study, which may be older than the one that writes its report."""
+    version = findings.results.environment.get("versions", {}).get(OUR_DISTRIBUTION)
+    return f"{OUR_DISTRIBUTION} {version or '(version not recorded)'}"
+
+
+def _versions(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in sorted(versions.items()))

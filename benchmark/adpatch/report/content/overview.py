@@ -1,16 +1,17 @@
-"""A report's first screen and the suite's own tables: all that both the files and the terminal show."""
+"""A report's verdicts and cautions, and the suite's own tables. The files and the terminal both draw on these."""
 
 from dataclasses import replace
 
 from adpatch.analysis.results import Results
 from adpatch.report.content import phrases
-from adpatch.report.content.comparison import Comparison
+from adpatch.report.content.comparison import comparisons_of
 from adpatch.report.content.demographics import cohort_table
 from adpatch.report.content.departures import departures
 from adpatch.report.content.descriptive_tables import architecture_table, literature_table
 from adpatch.report.content.document import SYNTHETIC, Table, Verdict
 from adpatch.report.content.findings import Findings
 from adpatch.report.content.privacy import Censor
+from adpatch.report.content.training_checks import training_cautions
 from adpatch.suite.table_settings import ArchitectureTable, CohortTable, ComparisonTable, LiteratureTable
 
 SYNTHETIC_NOTICE = f"{SYNTHETIC} data: made-up subjects, whose scores say nothing about Alzheimer's disease."
@@ -20,17 +21,18 @@ class Overview:
     def __init__(self, results: Results) -> None:
         self.findings, self.censor = Findings(results), Censor(results)
         self.departures = departures(self.findings, self.censor)
-        self.comparisons = {
-            key: Comparison(self.findings, key, spec)
-            for key, spec in self.findings.suite.tables.items()
-            if isinstance(spec, ComparisonTable)
-        }
+        self.comparisons = comparisons_of(self.findings)
 
-    def standing(self) -> str:
-        return f"{SYNTHETIC_NOTICE} " * self.findings.synthetic + self.departures.standing
+    def notices(self) -> list[str]:
+        """What a reader must know before any score, in one line each."""
+        notices = [SYNTHETIC_NOTICE] if self.findings.synthetic else []
+        if missing := len(self.findings.results.missing):
+            planned = len(self.findings.arms) * self.findings.suite.repeats
+            notices.append(f"INCOMPLETE: of the {planned:,} repeats of all arms, {missing:,} did not finish.")
+        return notices
 
     def verdicts(self) -> list[Verdict]:
-        return [verdict for comparison in self.comparisons.values() for verdict in comparison.verdicts()]
+        return [verdict for comparison in self.comparisons.values() for verdict in comparison.verdicts]
 
     def table(self, key: str) -> Table:
         match spec := self.findings.suite.tables[key]:
@@ -51,7 +53,8 @@ class Overview:
         second = results.test_dataset.warnings if results.test_dataset else ()
         warnings = [*results.dataset.warnings, *(f"Second cohort: {text}" for text in second)]
         warnings += [text for text in results.warnings if text not in second]
-        return [*self._missing(), *self._one_class(), *dict.fromkeys(map(self.censor.text, warnings))]
+        faults = [*self._missing(), *self._one_class(), *self._one_probability(), *training_cautions(self.findings)]
+        return [*faults, *dict.fromkeys(map(self.censor.text, warnings))]
 
     def _missing(self) -> list[str]:
         missing = self.findings.results.missing
@@ -73,3 +76,10 @@ class Overview:
                 arms = phrases.listed(f"{arm} in {n} of {total}" for arm, n, total in times.itertuples() if n)
                 cautions.append(f"Predicted one class only{where}: {arms} repeats. Such accuracy is that of a guess.")
         return cautions
+
+    def _one_probability(self) -> list[str]:
+        repeats = {arm: n for each in self.comparisons.values() for arm, n in each.auc_tests.collapsed.items() if n}
+        if not repeats:
+            return []
+        arms = phrases.listed(f"{arm} in {phrases.count(n, 'repeat')}" for arm, n in repeats.items())
+        return [f"Collapsed, and gave everybody the same probability: {arms}. The verdict counts that as an AUC of 50."]

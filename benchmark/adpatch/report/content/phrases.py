@@ -77,4 +77,4 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
     """Such as `repeats 0 to 2 and 7`."""
     ordered = np.unique(list(numbers))
     runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
-    return f"{noun}{'s' * (len(ordered) > 1)} {listed(span(run.tolist()) for run in runs)}"
+    return f"{noun if len(ordered) == 1 else noun + 's'} {listed(span(run.tolist()) for run in runs)}"

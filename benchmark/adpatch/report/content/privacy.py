@@ -1,22 +1,25 @@
 """Keeps participants and machine paths out of what is published."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from adpatch.analysis.results import Results
-from adpatch.suite.cohort_settings import CohortSettings
+from adpatch.contracts import Settings
 from adpatch.suite.settings import MethodChoice
 
 SMALLEST_GROUP = 5  # the mean and SD of two people give both away
 WITHHELD = "(withheld)"
 PLAIN_WORDS = re.compile(r"[\w +:-]*")  # no slash, tilde or suffix, so no path
 PATH = re.compile(r"(?<![\w/:)])(?:~|\.{1,2})?/[^\s/'\"]+/[^\s'\",;]*")
+FILE_LIKE = re.compile(r"[/\\~]|\w\.[a-z]{2,4}$", re.IGNORECASE)
 SHORTEST_ID = 4  # shorter ones cannot be told from counts
 PUBLIC_DATA = (None, "synthetic", "oasis")
 PUBLIC_COHORT_SETTINGS = ("positive", "negative", "missing", "smoothed_fwhm_mm", "adni")
+PUBLIC_SPLIT_SETTINGS = ("validation", "test", "match", "by")
 # An allow-list, so that a new setting is private until someone decides otherwise.
 PUBLIC_SETTINGS = {
-    *("name", "title", "notes", "synthetic", "box", "seed", "repeats", "split", "downsample", "training"),
+    *("name", "title", "notes", "synthetic", "box", "seed", "repeats", "downsample", "training"),
     *("fusion_training", "max_epochs", "deterministic", "precision", "arms", "best_of", "tables", "tune"),
 }
 
@@ -32,6 +35,10 @@ class Censor:
     def text(self, message: str) -> str:
         """A message that should name nobody already, made sure of: it may come from a plugin."""
         return self.ids.sub(WITHHELD, PATH.sub(WITHHELD, message))
+
+    def is_public_name(self, name: str) -> bool:
+        """Whether a name from the cohort's table, such as a site's, looks like neither a path nor an ID."""
+        return not (FILE_LIKE.search(name) or self.ids.search(name))
 
     def option(self, value: Any) -> Any:
         """A method's option as JSON, less any text that could be a path or an ID."""
@@ -52,13 +59,10 @@ class Censor:
         settings = suite.model_dump(mode="json", include=PUBLIC_SETTINGS)
         for key in ("data", "test_data"):
             settings[key] = getattr(suite, key) if getattr(suite, key) in PUBLIC_DATA else WITHHELD
+        settings["split"] = _public(suite.split, PUBLIC_SPLIT_SETTINGS)
         for key in ("cohort", "test_cohort"):
             chosen = getattr(suite, key).model_dump(mode="json")
-            defaults = CohortSettings().model_dump(mode="json")
-            settings[key] = {
-                name: value if name in PUBLIC_COHORT_SETTINGS or value == defaults[name] else WITHHELD
-                for name, value in chosen.items()
-            }
+            settings[key] = _public(getattr(suite, key), PUBLIC_COHORT_SETTINGS)
             settings[key] |= {name: self.option(chosen[name]) for name in ("visit", "oasis")}
         for name, arm in suite.arms.items():
             recorded = settings["arms"][name]
@@ -66,8 +70,17 @@ class Censor:
                 recorded[kind] = self.method(getattr(arm, kind))
             # A repeat's own settings override only the keys that they give.
             recorded["per_repeat"] = {
-                repeat: tuned.model_dump(exclude_unset=True) | {"network": self.option(tuned.network)}
+                repeat: self.option(tuned.model_dump(mode="json", exclude_unset=True))
                 for repeat, tuned in arm.per_repeat.items()
             }
             del recorded["sweep"]  # expanded already
         return settings
+
+
+def _public(settings: Settings, allowed: Collection[str]) -> dict[str, Any]:
+    """The settings as JSON. One that is not allowed is withheld, unless it has its default value."""
+    defaults = type(settings)().model_dump(mode="json")
+    return {
+        name: value if name in allowed or value == defaults[name] else WITHHELD
+        for name, value in settings.model_dump(mode="json").items()
+    }

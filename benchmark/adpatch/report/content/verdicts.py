@@ -1,13 +1,15 @@
-"""The tests between arms, in plain words."""
+"""The tests on AUC, in plain words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adpatch.analysis.statistics import Difference
+from adpatch.analysis.statistics import AucVerdict, Difference
 from adpatch.report.content import phrases
 from adpatch.report.content.document import Verdict
 
 MOST_NAMED = 4
+SMALL_GAP = 0.02  # of AUC: the report says how many people it would take to find this
+HOPELESS = 0.5  # no two arms that are better than chance lie this far apart
 
 
 def turned(pair: Difference) -> Difference:
@@ -25,55 +27,111 @@ def winner(pairs: Sequence[Difference]) -> str | None:
     return next((arm for arm in wins if wins.count(arm) == len(arms) - 1), None)
 
 
-def verdict(about: str, means: Mapping[str, float], pairs: Sequence[Difference], metric: str = "accuracy") -> Verdict:
-    """`means` is in percent, and has the arms that finished a repeat."""
+def verdict(about: str, means: Mapping[str, float], tests: AucVerdict, reference: str | None = None) -> Verdict:
+    """`means` holds the mean AUC in percent of each arm that finished a repeat."""
     if not means:
         return Verdict(about, "No arm has finished, so there is no verdict.", "")
-    leader = max(means, key=lambda arm: means[arm])
-    if len(means) == 1:
-        return Verdict(about, f"{leader} has a mean {metric} of {means[leader]:.1f}%.", "No other arm has a score.")
-    spread = f"Mean {metric} is {phrases.percent_span(min(means.values()), means[leader])}."
-    tested = [turned(pair) for pair in pairs if pair.p is not None]
-    if not tested:
-        cause = "A test needs two repeats or more, and a difference that varies between them."
-        return Verdict(about, "The differences cannot be tested, so there is no verdict.", f"{spread} {cause}")
+    spread = f"Mean AUC on the whole test set is {phrases.percent_span(min(means.values()), max(means.values()))}."
+    if tests.reason:
+        return Verdict(about, "There are scores, but no verdict.", f"{spread} {tests.reason}")
+    tested = [turned(pair) for pair in tests.pairs if pair.p is not None]
+    if any(pair.significant for pair in tested):
+        headline, details = _differences_found(means, tests.pairs, reference)
+        details.append(_against_chance(tests.chance))
+    elif not tested:
+        headline, details = _against_chance(tests.chance), []
+    else:
+        widest = max(tested, key=lambda pair: pair.mean or 0)
+        headline = _no_difference(tested, tests.pairs, reference)
+        details = ["That does not show that the arms are equally good.", _gap(widest), _power(tests)]
+        if any(test.significant for test in tests.chance):
+            details.append(_against_chance(tests.chance))
+        else:
+            headline = f"{headline.removesuffix('.')}, and no arm is shown to be better than chance."
+    if untested := len(tests.pairs) - len(tested):
+        details.append(f"{untested} of {phrases.count(len(tests.pairs), 'pair')} could not be tested.")
+    return Verdict(about, headline, " ".join(filter(None, [*details, spread])))
 
-    wins = [pair for pair in tested if pair.significant]
-    untested = f" {len(pairs) - len(tested)} of {len(pairs)} pairs could not be tested." * (len(tested) < len(pairs))
+
+def _differences_found(
+    means: Mapping[str, float], pairs: Sequence[Difference], reference: str | None
+) -> tuple[str, list[str]]:
+    """The headline and the sentences that follow it."""
+    wins = [turned(pair) for pair in pairs if pair.significant]
+    rest = ["The other tested pairs are not distinguishable."] if any(map(_is_tie, pairs)) else []
+    if reference:
+        above = [pair.first for pair in wins if pair.second == reference]
+        below = [pair.second for pair in wins if pair.first == reference]
+        claims = [f"{_have(arms)} a {word} AUC" for word, arms in (("higher", above), ("lower", below)) if arms]
+        gaps = [_gap(pair) for pair in sorted(wins, key=lambda pair: pair.second != reference)[:MOST_NAMED]]
+        return f"{' and '.join(claims)} than the reference, {reference}.", gaps + rest
     if best := winner(pairs):
         closest = min((pair for pair in wins if pair.first == best), key=lambda pair: pair.mean or 0)
         others = closest.second if len(pairs) == 1 else "every other arm"
-        return Verdict(about, f"{best} is more accurate than {others}.", f"{spread} {_gap(closest)}")
-    if wins:
-        beaten: dict[str, list[str]] = {}
-        for pair in sorted(wins, key=lambda pair: -means[pair.first]):
-            beaten.setdefault(pair.first, []).append(pair.second)
-        ahead: dict[tuple[str, ...], list[str]] = {}
-        for arm, losers in beaten.items():
-            ahead.setdefault(tuple(losers), []).append(arm)
-        claims = [
-            f"{_some(arms)} {'is' if len(arms) == 1 else 'are'} more accurate than {_some(losers)}."
-            for losers, arms in ahead.items()
-        ]
-        headline = f"{len(wins)} of {len(pairs)} pairs differ, but no arm is shown to be better than all others."
-        rest = " The other tested pairs are not distinguishable." * (len(wins) < len(tested))
-        return Verdict(about, headline, f"{spread} {' '.join(claims)}{rest}{untested}")
-    widest = max(tested, key=lambda pair: pair.mean or 0)
+        return f"{best} has a higher AUC than {others}.", [_gap(closest)]
+    beaten: dict[str, list[str]] = {}
+    for pair in sorted(wins, key=lambda pair: -means[pair.first]):
+        beaten.setdefault(pair.first, []).append(pair.second)
+    ahead: dict[tuple[str, ...], list[str]] = {}
+    for arm, losers in beaten.items():
+        ahead.setdefault(tuple(losers), []).append(arm)
+    first, *others_ahead = [f"{_have(arms)} a higher AUC than {_some(losers)}" for losers, arms in ahead.items()]
+    headline = f"{first}, but no arm is shown to be better than all others."
+    return headline, [f"{claim}." for claim in others_ahead] + rest
+
+
+def _no_difference(tested: Sequence[Difference], pairs: Sequence[Difference], reference: str | None) -> str:
     arms = {arm for pair in tested for arm in (pair.first, pair.second)}
-    some = any(pair.first not in arms or pair.second not in arms for pair in pairs)
-    headline = f"The {len(arms)} arms{' that could be tested' * some} are not distinguishable in {metric}."
-    detail = f"That does not show that they are equally good. {spread} {_gap(widest)}{untested}"
-    return Verdict(about, headline, detail)
+    which = " that could be tested" if any({pair.first, pair.second} - arms for pair in pairs) else ""
+    if reference:
+        return f"No arm{which} is distinguishable in AUC from the reference, {reference}."
+    return f"The {len(arms)} arms{which} are not distinguishable in AUC."
+
+
+def _against_chance(tests: Sequence[Difference]) -> str:
+    better = [test.first for test in tests if test.significant and (test.mean or 0) > 0]
+    worse = [test.first for test in tests if test.significant and (test.mean or 0) < 0]
+    ties = [test.first for test in tests if _is_tie(test)]
+    if len(better) == len(tests) > 1:
+        return "Every arm is better than chance."
+    findings = {"better than": better, "worse than": worse, "not distinguishable from": ties}
+    clauses = [f"{_are(arms)} {finding} chance" for finding, arms in findings.items() if arms]
+    return f"{'; '.join(clauses)}." if clauses else ""
+
+
+def _power(tests: AucVerdict) -> str:
+    assert tests.detectable is not None
+    if tests.detectable < HOPELESS:
+        found = f"This study had an 80% chance to find a difference of {100 * tests.detectable:.1f} points."
+    else:
+        found = "This study is too small or too noisy to find even a large difference."
+    return (
+        f"{found} A difference of {100 * SMALL_GAP:g} points would take about {tests.people_needed(SMALL_GAP):,} "
+        f"people, and it had {tests.design.people:,}."
+    )
 
 
 def _gap(pair: Difference) -> str:
     assert pair.mean is not None and pair.low is not None and pair.high is not None
+    # Otherwise an interval that leaves out 0 would seem to contradict the verdict.
+    interval = "unadjusted 95% interval" if pair.low > 0 and not pair.significant else "95% interval"
     return (
         f"{pair.first} leads {pair.second} by {100 * pair.mean:.1f} points "
-        f"({'unadjusted ' * (pair.low > 0 and not pair.significant)}95% interval "
-        f"{phrases.interval(100 * pair.low, 100 * pair.high)}, "
+        f"({interval} {phrases.interval(100 * pair.low, 100 * pair.high)}, "
         f"Holm-adjusted {phrases.p_is(phrases.p_value(pair.p_holm))}, {phrases.count(pair.repeats, 'repeat')})."
     )
+
+
+def _is_tie(test: Difference) -> bool:
+    return test.p is not None and not test.significant
+
+
+def _have(arms: Sequence[str]) -> str:
+    return f"{_some(arms)} {'has' if len(arms) == 1 else 'have'}"
+
+
+def _are(arms: Sequence[str]) -> str:
+    return f"{_some(arms)} {'is' if len(arms) == 1 else 'are'}"
 
 
 def _some(arms: Sequence[str]) -> str:

@@ -18,7 +18,7 @@ from adpatch.report.content import phrases
 from adpatch.report.content.demographics import is_synthetic
 from adpatch.report.content.geometry import coverage
 from adpatch.report.content.privacy import SMALLEST_GROUP
-from adpatch.report.figures.canvas import BLUE, FAINT, MUTED, ORANGE, WIDTH, encode, label, styled
+from adpatch.report.figures.canvas import BLUE, FAINT, MUTED, ORANGE, WIDTH, encode, label, mark_synthetic, styled
 from adpatch.suite.settings import Box
 from adpatch.volumes.dataset import Dataset
 
@@ -131,6 +131,36 @@ def draw_patches(dataset: Dataset, box: Box, patches_by_arm: dict[str, list[Patc
     """Each arm's patches on the cohort's mean map. The file's suffix gives its format: .svg, .png or .pdf."""
     with styled():
         _save(patches_figure(dataset, box, patches_by_arm), dataset, path)
+
+
+def plot_patches(dataset: Dataset, box: Box, patches: Sequence[Patch] | Mapping[str, Sequence[Patch]]) -> Figure:
+    """Draws patches on three slices of a cohort's mean map, with the left hemisphere on the left.
+
+    Args:
+        dataset: The cohort. Only its mean map is drawn, and a blank stands in for the mean of fewer than 5 people.
+        box: The box that the patches were cut from.
+        patches: One list of patches, or a list for each name. Each distinct list gets a panel.
+
+    Returns:
+        A Matplotlib figure that pyplot does not know of. Show it in a notebook, or call its `savefig`.
+
+    Raises:
+        ValueError: A list is empty, or a patch does not fit the box.
+
+    Example:
+        >>> cube = Patch(corner=(50, 36, 15), size=(32, 32, 32))
+        >>> plot_patches(dataset, box, {"left hippocampus": [cube]}).savefig("patches.png")
+    """
+    layouts = patches if isinstance(patches, Mapping) else {"Patches": patches}
+    if not layouts or not all(map(len, layouts.values())):
+        raise ValueError("there are no patches to draw; give at least one in each list")
+    if outside := next((patch for layout in layouts.values() for patch in layout if not patch.fits(box.shape)), None):
+        raise ValueError(f"the patch with {outside} does not fit the box ({phrases.size(box.shape)})")
+    with styled():
+        figure = patches_figure(dataset, box, layouts)
+        if is_synthetic(dataset):
+            mark_synthetic(figure)
+    return figure
 
 
 def patches_figure(dataset: Dataset, box: Box, patches_by_arm: Mapping[str, Sequence[Patch]]) -> Figure:

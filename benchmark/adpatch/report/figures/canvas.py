@@ -88,10 +88,14 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | spacing).ravel()
 
 
+def mark_synthetic(figure: Figure) -> None:
+    top = 1 - 0.04 / figure.get_figheight()
+    figure.text(0.995, top, SYNTHETIC, ha="right", va="top", color=ORANGE, weight="bold")
+
+
 def encode(figure: Figure, *, synthetic: bool, form: str = "svg") -> bytes:
     if synthetic:
-        top = 1 - 0.04 / figure.get_figheight()
-        figure.text(0.995, top, SYNTHETIC, ha="right", va="top", color=ORANGE, weight="bold")
+        mark_synthetic(figure)
     content = io.BytesIO()
     figure.savefig(content, format=form, dpi=150, metadata={"Date": None, "Creator": None})
     return content.getvalue()

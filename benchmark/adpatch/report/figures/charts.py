@@ -16,13 +16,32 @@ ROW = 0.24  # inches
 ROC_GRID = np.linspace(0, 1, 101)
 
 
+def ranking_figure(arms: pd.DataFrame) -> Figure:
+    """`arms` is in order, and has the columns `arm`, `auc`, `low`, `high`, `repeats` and `one_class_repeats`."""
+    figure, (axes,) = _rows([label(arm) for arm in arms.arm], right=2 if arms.one_class_repeats.any() else 0.6)
+    axes.axvline(50, color=MUTED, linewidth=0.8, linestyle="--")
+    axes.annotate("chance", (50, 1), (0, 3), axes.get_xaxis_transform(), "offset points", ha="center", color=MUTED)
+    for number, arm in enumerate(arms.itertuples()):
+        colour, text = BLUE, f"{arm.auc:.1f}"
+        if arm.one_class_repeats:
+            colour, text = ORANGE, f"{text}  one class in {arm.one_class_repeats} of {arm.repeats}"
+        axes.plot([arm.low, arm.high], [number, number], color=colour, solid_capstyle="butt")
+        axes.plot(arm.auc, number, "o", color=colour, markersize=5.5, clip_on=False)
+        axes.annotate(text, (1, number), (8, 0), axes.get_yaxis_transform(), "offset points", va="center", color=colour)
+    lowest = arms[["auc", "low"]].min(axis=None)
+    axes.set(xlabel="AUC (%)", xlim=(max(0, min(48, lowest - 2)), 100))
+    return figure
+
+
 def accuracy_figure(percent: Mapping[str, pd.Series], published: Mapping[str, float]) -> Figure:
     figure, (axes,) = _rows([label(arm) for arm in percent], row=0.34)
     for row, values in enumerate(percent.values()):
         # Accuracy takes few values, so ties are fanned out.
         ties = values.groupby(values.round(6))
         offsets = (ties.cumcount() - (ties.transform("size") - 1) / 2) * min(0.16, 0.6 / ties.size().max())
-        axes.plot(values, row + offsets, "o", color=BLUE, alpha=0.6, markeredgewidth=0, label="one repeat" * (not row))
+        axes.plot(
+            values, row + offsets, "o", color=BLUE, alpha=0.6, markeredgewidth=0, label="" if row else "one repeat"
+        )
     means = [values.mean() for values in percent.values()]
     axes.plot(means, range(len(means)), "|", color=INK, markersize=15, markeredgewidth=1.8, label="mean")
     if theirs := [(published[arm], row) for row, arm in enumerate(percent) if arm in published]:
@@ -32,7 +51,7 @@ def accuracy_figure(percent: Mapping[str, pd.Series], published: Mapping[str, fl
     return figure
 
 
-def differences_figure(pairs: pd.DataFrame) -> Figure:
+def differences_figure(pairs: pd.DataFrame, measure: str) -> Figure:
     figure, (axes,) = _rows([f"{label(row.first, 28)} − {label(row.second, 28)}" for row in pairs.itertuples()])
     axes.axvline(0, color=INK, linewidth=0.8)
     for significant, colour, name in ((True, ORANGE, "differ"), (False, MUTED, "not distinguishable")):
@@ -40,7 +59,7 @@ def differences_figure(pairs: pd.DataFrame) -> Figure:
         if len(rows):
             axes.hlines(rows, pairs.low.iloc[rows], pairs.high.iloc[rows], color=colour)
             axes.plot(pairs.difference.iloc[rows], rows, "s" if significant else "o", color=colour, label=name)
-    axes.set_xlabel("Difference in accuracy (points)")
+    axes.set_xlabel(f"Difference in {measure} (points)")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0.2, handletextpad=0.1)
     return figure
 
@@ -55,13 +74,20 @@ def mean_roc(predictions: pd.DataFrame) -> np.ndarray:
 
 
 def roc_figure(curves: Mapping[str, np.ndarray], aucs: Mapping[str, float]) -> Figure:
-    side = max(2.5, 0.19 * len(curves))
-    figure, (axes,) = panels(1, 1, side, right=WIDTH - 0.6 - min(side, 3))
-    axes.plot([0, 1], [0, 1], color=FAINT)
+    figure, axes = _unit_square(len(curves), "1 − specificity", "Sensitivity")
     lines = [axes.plot([0, *ROC_GRID], [0, *curve], **pen(n))[0] for n, curve in enumerate(curves.values())]
-    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.02, 1), ylim=(0, 1.02))
-    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     _legend(axes, lines, [f"{label(arm, 36)} (AUC {aucs[arm]:.1f})" for arm in curves])
+    return figure
+
+
+def calibration_figure(points: Mapping[str, pd.DataFrame]) -> Figure:
+    """Each arm's points have the columns `probability` and `label`, which is the share of patients."""
+    figure, axes = _unit_square(len(points), "Predicted probability", "Share of patients")
+    lines = [
+        axes.plot(bins.probability, bins.label, marker="o", clip_on=False, **pen(number))[0]
+        for number, bins in enumerate(points.values())
+    ]
+    _legend(axes, lines, [label(arm, 36) for arm in points])
     return figure
 
 
@@ -94,7 +120,10 @@ def learning_figure(curves: Mapping[str, pd.DataFrame]) -> Figure:
             axes.plot(rows.epoch, rows.loss, color=stages[stage], linestyle=":", marker=marker, fillstyle="none")
             axes.plot(rows.epoch, rows.validation_loss, color=stages[stage], marker=marker)
         axes.set_title(label(arm, 88 // columns), loc="left")
-        axes.set(xlabel="Epoch" * (number + columns >= len(curves)), ylabel="Loss" * (number % columns == 0))
+        if number + columns >= len(curves):
+            axes.set_xlabel("Epoch")
+        if number % columns == 0:
+            axes.set_ylabel("Loss")
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(2, steps=[1, 2, 5, 10]))
@@ -120,9 +149,18 @@ def cost_figure(cost: pd.DataFrame, parameters: pd.Series) -> Figure:
     return figure
 
 
-def _rows(names: list[str], columns: int = 1, row: float = ROW) -> tuple[Figure, np.ndarray]:
+def _unit_square(arms: int, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    """Axes from 0 to 1 with their diagonal, and room for a legend of this many arms."""
+    side = max(2.5, 0.19 * arms)
+    figure, (axes,) = panels(1, 1, side, right=WIDTH - 0.6 - min(side, 3))
+    axes.plot([0, 1], [0, 1], color=FAINT)
+    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.02, 1), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    return figure, axes
+
+
+def _rows(names: list[str], columns: int = 1, row: float = ROW, right: float = 0.25) -> tuple[Figure, np.ndarray]:
     """Panels with a named row for each of several things, from the top down."""
-    figure, grid = panels(1, columns, row * len(names) + 0.1, left=label_width(names) + 0.2, right=0.25, gap=0.35)
+    figure, grid = panels(1, columns, row * len(names) + 0.1, left=label_width(names) + 0.2, right=right, gap=0.35)
     for axes in grid:
         axes.set(ylim=(len(names) - 0.5, -0.5), yticks=[])
         axes.spines.left.set_visible(False)

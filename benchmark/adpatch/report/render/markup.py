@@ -53,7 +53,7 @@ def styled_rows(table: Table, text: Callable[[str], str], published: str, bold: 
     """`published` and `bold` wrap a cell, which stands at their `%s`."""
     return [
         [
-            (bold if column in row.bold else published if row.published and cell else "%s") % text(cell)
+            (bold if row.bold and column == 0 else published if row.published and cell else "%s") % text(cell)
             for column, cell in enumerate(row.cells)
         ]
         for row in table.rows

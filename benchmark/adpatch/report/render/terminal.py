@@ -18,21 +18,22 @@ WIDTH = 110
 
 
 def format_report(results: Results, tables: Mapping[str, pd.DataFrame]) -> str:
-    """The tables that `write_report` returned, then the verdicts, which so stay on the screen."""
+    """The comparisons among the tables that `write_report` returned, then the verdicts, which so stay on the screen."""
     from adpatch.report.content.overview import Overview  # slow to import, and `check` has no use for it
 
     overview = Overview(results)
-    parts = [_table(overview.table(key), overview.findings.synthetic) for key in tables]
-    parts.append(_list("Read with care", overview.cautions()))
+    parts = [_table(overview.table(key), overview.findings.synthetic) for key in tables if key in overview.comparisons]
     parts.append(_list("Verdict", (f"{one.about}: {one.headline} {one.detail}" for one in overview.verdicts())))
-    return "\n\n".join(filter(None, [*parts, _wrapped(overview.standing())]))
+    parts.append("\n".join(overview.notices()))
+    return "\n\n".join(filter(None, parts))
 
 
 def format_cohort(dataset: Dataset, suite: Suite) -> str:
+    """The cohort's table, notes and credit. Its warnings were printed when the data was read."""
     spec = next((spec for spec in suite.tables.values() if isinstance(spec, CohortTable)), CohortTable(kind="cohort"))
     cohort = dataset.cohort
     table = _table(cohort_table(cohort, "cohort", spec), is_synthetic(dataset))
-    parts = [table, _list("Notes", cohort.notes), _list("Warnings", dataset.warnings), _wrapped(cohort.credit)]
+    parts = [table, _list("Notes", cohort.notes), _wrapped(cohort.credit)]
     return "\n\n".join(filter(None, parts))
 
 

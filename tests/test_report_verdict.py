@@ -1,0 +1,181 @@
+"""The answer that a report gives, and the checks that go with it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from adpatch.analysis.statistics import CHANCE, AucVerdict, Difference, auc_verdict
+from adpatch.analysis.statistics.design import random_design
+from adpatch.report.content import significance
+from adpatch.report.content.methods_section import methods_paragraphs
+from adpatch.report.content.overview import Overview
+from adpatch.report.content.subgroups import subgroup_tables
+from adpatch.report.content.training_checks import training_table
+from adpatch.report.content.verdicts import verdict, winner
+from adpatch.report.figures.selection import calibration, opening_figures
+from adpatch.report.write import write_report
+from made_up_results import SITES, made_up_dataset, made_up_results, small_suite
+
+THREE = "arms: {a: {sampler: whole}, b: {sampler: whole}, c: {sampler: whole}}"
+
+
+def pair(first, second, mean, p):
+    return Difference(first, second, 20, mean, mean - 0.03, mean + 0.03, mean / 0.015, 19, p, p, detectable=0.04)
+
+
+def said(pairs, reference=None, chance_p=0.001):
+    arms = sorted({arm for one in pairs for arm in (one.first, one.second)})
+    tests = AucVerdict(random_design(100, 150), pairs, [pair(arm, CHANCE, 0.2, chance_p) for arm in arms])
+    return verdict("", dict.fromkeys(arms, 80), tests, reference)
+
+
+def groups(results):
+    overview = Overview(results)
+    return {table.name: table for table in subgroup_tables(overview.findings, overview.censor)}
+
+
+def test_a_higher_mean_is_no_win_and_the_study_says_what_it_could_have_found():
+    pairs = [pair("a", "b", -0.02, 0.2)]
+    assert winner(pairs) is None
+    assert said(pairs).headline == "The 2 arms are not distinguishable in AUC."
+    assert "b leads a by 2.0 points (95% interval −1.0 to +5.0, Holm-adjusted p = 0.200" in said(pairs).detail
+    assert "difference of 4.0 points. A difference of 2 points would take about 1,000 people" in said(pairs).detail
+    assert said(pairs, chance_p=0.3).headline.endswith("and no arm is shown to be better than chance.")
+
+
+def test_a_winner_must_beat_every_arm_even_one_that_did_not_finish():
+    beats_one = [pair("a", "b", -0.1, 0.01), Difference("a", "c", 0, None), Difference("b", "c", 0, None)]
+    assert winner(beats_one) is None
+    assert said(beats_one).headline == "b has a higher AUC than a, but no arm is shown to be better than all others."
+    assert "2 of 3 pairs could not be tested" in said(beats_one).detail
+    assert winner([beats_one[0], pair("a", "c", 0, 1), pair("b", "c", 0.1, 0.01)]) == "b"
+
+
+def test_with_a_reference_the_verdict_says_who_is_above_and_below_it():
+    pairs = [pair("a", "r", 0.1, 0.01), pair("b", "r", -0.1, 0.01), pair("c", "r", 0.01, 0.5)]
+    assert said(pairs, "r").headline == "a has a higher AUC and b has a lower AUC than the reference, r."
+    assert winner(pairs) is None  # a was not tested against c
+    assert said(pairs[2:], "r").headline == "No arm is distinguishable in AUC from the reference, r."
+
+
+def test_the_verdicts_table_holds_the_test_on_the_whole_test_set_in_percent(tmp_path):
+    suite = small_suite(tmp_path, THREE + "\ntables: {t: {arms: [b, c], reference: a}}")
+    results = made_up_results(suite, skill={"b": 0})
+    frames = significance.verdict_frames(results)
+    table = frames["t-verdict"]
+    assert list(table) == ["first", "second", "difference", "low", "high", "df", "detectable", "p", "p_holm"]
+    assert list(zip(table["first"], table.second, strict=True)) == [("b", "a"), ("c", "a")]
+
+    aucs = results.predictions.groupby(["arm", "repeat"]).apply(
+        lambda rows: roc_auc_score(rows.label, rows.probability)
+    )
+    assert table.difference[0] == pytest.approx(100 * (aucs["b"] - aucs["a"]).mean())
+    labels = results.dataset.cohort.subjects.set_index("subject").label
+    tests = auc_verdict(results.predictions, results.splits, labels, suite.split, ["b", "c"], "a")
+    first, chance = tests.pairs[0], frames["t-chance"].set_index("arm").loc["b"]
+    assert list(table.iloc[0, 3:]) == pytest.approx(
+        [100 * first.low, 100 * first.high, first.df, 100 * first.detectable, first.p, first.p_holm]
+    )
+    assert (chance.auc, chance.low) == pytest.approx((100 * aucs["b"].mean(), 50 + 100 * tests.chance[0].low))
+
+
+def test_no_interval_leaves_the_possible_range(tmp_path):
+    results = made_up_results(small_suite(tmp_path, "", "repeats=3"))
+    rows = results.predictions
+    rows["probability"] = np.where((rows.arm == "a") == (rows["repeat"] == 0), 1 - rows.label, rows.label)
+    comparison = Overview(results).comparisons["comparison"]
+    auc, chance = (table.frame for table in significance.verdict_tables(comparison))
+    accuracy = significance.accuracy_pairs_table(comparison).frame
+    assert [(frame.low[0], frame.high[0]) for frame in (auc, accuracy, chance)] == [(-100, 100), (-100, 100), (0, 100)]
+
+
+def test_an_arm_that_calls_one_class_is_marked_in_its_own_row(tmp_path):
+    results = made_up_results(small_suite(tmp_path))
+    assert Overview(results).cautions() == []
+    assert "One class" not in Overview(results).table("comparison").header
+    results.predictions.loc[(results.predictions.arm == "b") & (results.predictions["repeat"] < 3), "probability"] = 0.4
+    overview = Overview(results)
+    one_class, collapsed = overview.cautions()
+    assert "one class only: b in 3 of 4 repeats" in one_class
+    assert "same probability: b in 3 repeats" in collapsed
+    assert [row.cells[-1] for row in overview.table("comparison").rows] == ["", "3 of 4"]
+    assert b"one class in 3 of 4" in next(opening_figures(overview.findings, overview.comparisons.values())).svg
+
+
+def test_fits_that_were_cut_short_or_never_left_chance_are_counted(tmp_path):
+    results = made_up_results(small_suite(tmp_path, "", "max_epochs=4", "arms.b.training.class_weights=false"))
+    fits, histories = results.fits, results.histories
+    fits.loc[(fits.arm == "a") & (fits.patch == 2), "best_epoch"] = 4
+    fits.loc[(fits.arm == "a") & (fits.patch == 3), ["epochs", "best_epoch"]] = 3  # it stopped by itself
+    histories.loc[(histories.patch == 0) & (histories["repeat"] == 1), "validation_loss"] = 0.69
+    # Without class weights, guessing the shares of the classes already gives 0.683.
+    histories.loc[(histories.patch == 0) & (histories["repeat"] == 2), "validation_loss"] = 0.675
+    overview = Overview(results)
+    counts = training_table(overview.findings).frame.set_index(["arm", "stage"])
+    assert (list(counts.loc["a", "network"]), list(counts.loc["b", "network"])) == ([32, 4, 1], [4, 0, 2])
+    collapsed, improving = overview.cautions()
+    assert "Never left chance on the validation set: 1 of 32 networks of a and 2 of 4 networks of b." in collapsed
+    assert "Still improving at the epoch cap: 4 of 32 networks of a." in improving
+
+
+def test_a_groups_auc_compares_its_people_within_a_repeat(tmp_path):
+    suite = small_suite(tmp_path)
+    results = made_up_results(suite, made_up_dataset(suite.box, 100, 140))
+    results.predictions["probability"] = results.predictions.probability.round(1)  # ties
+    people = results.dataset.cohort.subjects[["subject", "age"]]
+    rows = results.predictions.merge(people).query("arm == 'b' and 70 <= age < 80")
+    repeats = [part for _, part in rows.groupby("repeat")]
+    pairs = [part.label.sum() * (1 - part.label).sum() for part in repeats]
+    auc = np.average([roc_auc_score(part.label, part.probability) for part in repeats], weights=pairs)
+    found = groups(results)["by-age"].frame.set_index(["arm", "age"]).loc["b", "70 to 79"]
+    patients = rows[rows.label == 1]
+    assert (found.auc, found.sen) == pytest.approx((100 * auc, 100 * (patients.probability >= 0.5).mean()))
+    assert found.positive == patients.subject.nunique()
+
+
+def test_a_small_group_is_withheld_however_often_it_was_tested(tmp_path):
+    results = made_up_results(small_suite(tmp_path, "", "repeats=20"))
+    subjects = results.dataset.cohort.subjects
+    rank = subjects.groupby("label").cumcount()
+    subjects["site"] = np.select([rank < 2, rank < np.where(subjects.label, 6, 15)], ["tiny", "few patients"], "large")
+    table = groups(results)["by-site"]
+    frame = table.frame.query("arm == 'a'").set_index("site")
+    assert list(frame.index) == ["few patients", "large"]
+    assert list(frame.columns[frame.loc["few patients"].notna()]) == ["arm", "negative", "spe"]
+    assert frame.loc["large"].notna().all()
+    assert "too small to show at all: 1" in table.note
+
+
+def test_each_held_out_site_has_its_scores_and_accuracy_is_not_tested(tmp_path):
+    suite = small_suite(tmp_path, THREE + "\ntables: {t: {arms: [a, b], against: {b: c}}}")
+    suite = suite.model_copy(update={"split": suite.split.model_copy(update={"by": "site"})})
+    results = made_up_results(suite)
+    write_report(results, tmp_path / "out")
+    sites = pd.read_csv(tmp_path / "out/by-site.csv").query("arm == 'a'")
+    assert list(sites.site) == SITES
+    assert list(sites.auc) == pytest.approx(list(100 * pd.read_csv(tmp_path / "out/scores.csv").auc_whole[:4]))
+    for name in ("t-pairs", "t-loss"):
+        assert pd.read_csv(tmp_path / f"out/{name}.csv").p.isna().all()
+    assert not (tmp_path / "out/t-anova.csv").exists()
+    text = (tmp_path / "out/report.md").read_text()
+    assert all(words in text for words in ("On each held-out site", "tested on one site", "17 to 18 for testing"))
+    assert "split at random" not in text
+
+
+def test_the_methods_describe_splits_from_a_file(tmp_path):
+    results = made_up_results(small_suite(tmp_path))
+    split = results.suite.split.model_copy(update={"file": tmp_path / "folds.csv"})
+    overview = Overview(replace(results, suite=results.suite.model_copy(update={"split": split})))
+    text = " ".join(methods_paragraphs(overview))
+    assert "were read from a file" in text
+    assert "Accuracy was not tested" in text
+    assert "the splits come from a file" in overview.departures.items
+
+
+def test_calibration_leaves_out_a_range_that_holds_few_people():
+    rows = pd.DataFrame({"subject": range(12), "probability": [0.1] * 5 + [0.5] * 2 + [0.9] * 4 + [1.0]})
+    rows["label"] = [1, 0, 0, 0, 0, 1, 1, 1, 1, 1, 0, 0]
+    assert calibration(pd.concat([rows] * 3)).to_numpy().ravel() == pytest.approx([0.1, 0.2, 0.92, 0.6])
