@@ -1,141 +1,173 @@
-"""How often does each test declare a difference between arms that are equally good?
+"""How often does each test declare a difference between equal arms, and how often does it find a real one?
 
-Each synthetic cohort goes through the product's splits, matching, scores and tests. The classifier is ridge regression
-on 12 mm voxels, so that hundreds of cohorts take minutes. Every arm sees the same maps through noise of its own, so
-arms with equally much noise are equally good by construction.
+Each part prints one table of docs/statistics.md. All are seeded and use one core.
 """
 
 import argparse
 import gc
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
-from scipy import linalg, special, stats
+from simulated_features import (
+    Case,
+    drawn_from_part,
+    fixed_test_set,
+    folds,
+    random_splits,
+    sites_held_out,
+    studies,
+)
+from simulated_scans import Arm, Experiment, Ridge
 from tabulate import tabulate
+from threadpoolctl import threadpool_limits
 
-from adpatch._util.console import progress
-from adpatch._util.hashing import seeded
-from adpatch.analysis.metrics import score
-from adpatch.analysis.statistics import ALPHA, bootstrap_tests, corrected_tests, paper_test
-from adpatch.sampling.splits import Split, match, split
-from adpatch.suite.settings import Box, SplitSettings
+from adpatch import Training
 from adpatch.suite.synthetic_settings import SyntheticSettings
-from adpatch.volumes.generator import Generator, draw_people
+from adpatch_plugins.networks.vgg import Vgg
+from adpatch_plugins.samplers.random import Random
+from adpatch_plugins.samplers.roi import Roi
+from adpatch_plugins.samplers.ttest import TTest
 
-BOX = Box(shape=(12, 15, 12), first_voxel_mm=(66, -100, -60), voxel_mm=12)
-REPEATS = 20
-# Per arm, the SD of its noise, in multiples of each voxel's SD between people.
-NOISE = {"a": 0.25, "b": 0.25, "w": 1, "x": 1, "y": 1, "z": 1, "poor": 3}
-CASES = {
-    "2 equal arms, little noise": ["a", "b"],
-    "2 equal arms, much noise": ["w", "x"],
-    "4 equal arms, much noise": ["w", "x", "y", "z"],
-    "2 unequal arms": ["a", "poor"],
+Rows = Iterator[dict[str, str]]
+
+WEAK = Case()
+NOISE = Case(signal=0)
+PATCHES = Case(features=120, useful=20, signal=1.1, learner="best patches", weight_noise=0.2, threshold_noise=0.5)
+THREE = Case(features=300, useful=2, signal=0.8, learner="best three")
+LIKE_PAPER = Case(187, 229, signal=3.5, shared=0.8, weight_noise=0.15, threshold_noise=0.7)
+LIKE_OASIS = Case(signal=1.6, shared=0.85, weight_noise=0.2, threshold_noise=0.5)
+
+EQUAL = {
+    "Like the paper": LIKE_PAPER,
+    "Like OASIS": LIKE_OASIS,
+    "Weak signal": WEAK,
+    "No signal": NOISE,
+    "500 + 500, faint signal": Case(500, 500, features=100, signal=0.7, learner="centroid"),
+    "30 + 400": Case(30, 400, signal=2),
+    "20 + 20": Case(20, 20, signal=1.5, learner="centroid"),
+    "One feature, faint signal": Case(features=1, signal=0.2, learner="centroid"),
+    "600 features": Case(features=600, signal=2.4, learner="centroid"),
+    "Overfitted, 45 + 55": Case(45, 55, signal=3, penalty=0.01),
+    "AUC near 1": Case(signal=4.6, spread=0.1),
+    "4% artefacts": Case(signal=4, spread=0.1, penalty=0.1, artefacts=0.04),
+    "15% mislabelled": Case(signal=2.5, shared=0.3, mislabelled=0.15),
+    "7% of fits collapse": Case(187, 229, signal=3, shared=0.5, weight_noise=1, threshold_noise=1, collapse=0.07),
+    "Nearest neighbour": Case(features=10, signal=2, learner="nearest"),
+    "Each picks 2 of 12 patches": PATCHES,
+    "Each picks 3 of 300 features": THREE,
 }
+UNEQUAL = {
+    "Like the paper, small gap": replace(LIKE_PAPER, second_signal=0.846),
+    "Like the paper, larger gap": replace(LIKE_PAPER, second_signal=0.77),
+    "Like OASIS": replace(LIKE_OASIS, second_signal=0.691),
+}
+# Each design with its splits and its people in each class.
+DESIGNS = {
+    "Random, 5 repeats": (random_splits(5), 100),
+    "Random, 40% tested, 5 repeats": (random_splits(5, test=0.4), 100),
+    "Pool of 2,000, 200 train, 400 tested, 10 repeats": (random_splits(10, train_fraction=1 / 7), 1000),
+    "Pool of 2,000, 200 train, 1,600 tested, 5 repeats": (random_splits(5, test=0.8), 1000),
+    "5-fold": (folds(5), 100),
+    "10-fold": (folds(10), 100),
+    "5-fold, 4 times": (folds(5, rounds=4), 100),
+    "10 test sets, all from 30% of the people": (drawn_from_part(10, part=0.3, share=0.2), 100),
+    "Fixed test set of 20%, 5 repeats": (fixed_test_set(5, 0.2), 100),
+    "Fixed test set of 50%, 5 repeats": (fixed_test_set(5, 0.5), 100),
+    "3 equal sites": (sites_held_out(1, 1, 1), 100),
+    "5 unequal sites": (sites_held_out(8, 4, 2, 1, 1), 100),
+    "10 unequal sites, 600 people": (sites_held_out(*range(2, 12)), 300),
+}
+HIPPOCAMPUS = (-25, -22, -14)
 
 
-class Sample:
-    """One cohort, and each arm's view of it."""
-
-    def __init__(self, generator: Generator, grey: np.ndarray, settings: SyntheticSettings) -> None:
-        people = draw_people(settings)
-        self.seed = settings.seed
-        self.labels = np.array([person.label for person in people])
-        self.volumes = np.stack([generator.draw(person) for person in people])
-        voxels, rng = self.volumes[:, grey], seeded(self.seed, "noise")
-        self.views = {
-            arm: voxels + sd * voxels.std(axis=0) * rng.standard_normal(voxels.shape, np.float32)
-            for arm, sd in NOISE.items()
-        }
+def percent(values: pd.Series) -> str:
+    return f"{100 * values.mean():z.1f}"
 
 
-def ridge(voxels: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
-    """Weights and a bias, with the threshold halfway between the classes."""
-    centred = voxels - voxels.mean(axis=0)
-    gram = centred @ centred.T
-    gram[np.diag_indices_from(gram)] += gram.diagonal().mean()
-    weights = linalg.cho_solve(linalg.cho_factor(gram), (labels - labels.mean()).astype(np.float32)) @ centred
-    outputs = voxels @ weights
-    return weights, -(outputs[labels == 1].mean() + outputs[labels == 0].mean()) / 2
+def columns(runs: pd.DataFrame, **titles: str) -> dict[str, str]:
+    return {title: percent(runs[name.replace("_", " ")]) for name, title in titles.items()}
 
 
-def predict(sample: Sample, second: Sample, splits: list[Split]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Every arm's predictions on the matched test sets, and on the second cohort."""
-    inside: list[pd.DataFrame] = []
-    outside: list[pd.DataFrame] = []
-    for repeat, parts in enumerate(splits):
-        matched = match(sample.volumes, sample.labels, parts.test)
-        models = {arm: ridge(view[parts.train], sample.labels[parts.train]) for arm, view in sample.views.items()}
-        for frames, cohort, rows in ((inside, sample, matched), (outside, second, np.arange(len(second.labels)))):
-            outputs = [cohort.views[arm][rows] @ weights + bias for arm, (weights, bias) in models.items()]
-            columns = {
-                "arm": np.repeat(list(models), len(rows)),
-                "repeat": repeat,
-                "subject": np.tile(rows, len(models)),
-                "label": np.tile(cohort.labels[rows], len(models)),
-                "probability": special.expit(np.concatenate(outputs)),
-            }
-            frames.append(pd.DataFrame(columns))
-    return pd.concat(inside), pd.concat(outside)
+def equal(cohorts: int = 1000) -> Rows:
+    for name, case in EQUAL.items():
+        runs = pd.DataFrame(studies(case, random_splits(), cohorts))
+        yield {"Equal arms": name} | columns(runs, auc="AUC", verdict="Verdict", accuracy="Corrected t on accuracy")
 
 
-def experiment(sample: Sample, second: Sample) -> Iterator[dict[str, str | float]]:
-    splits = [split(sample.labels, SplitSettings(), sample.seed, repeat) for repeat in range(REPEATS)]
-    # Patients are the smaller class.
-    ratios = dict.fromkeys(NOISE, sample.labels[splits[0].test].sum() / sample.labels[splits[0].train].sum())
-    inside, outside = predict(sample, second, splits)
-    scores, outside_scores = score(inside), score(outside)
-    accuracy = scores.groupby("arm")["acc"].mean()
-    for case, arms in CASES.items():
-        p = paper_test(scores, arms).p_reported
-        tests = {
-            "Corrected t": corrected_tests(scores, arms, ratios),
-            "Second cohort: corrected t": corrected_tests(outside_scores, arms, ratios),
-            "Second cohort: bootstrap": bootstrap_tests(outside[outside["arm"].isin(arms)], arms),
-        }
-        yield {
-            "case": case,
-            **{f"accuracy {place}": accuracy[arm] for place, arm in enumerate(arms)},
-            "Paper's ANOVA": p is not None and p < ALPHA,
-            **{name: any(pair.significant for pair in pairs) for name, pairs in tests.items()},
-        }
+def unequal(cohorts: int = 500) -> Rows:
+    for name, case in UNEQUAL.items():
+        runs = pd.DataFrame(studies(case, random_splits(), cohorts))
+        gaps = columns(runs, gap="Gap in AUC", accuracy_gap="Gap in accuracy", detectable="Detectable")
+        yield {"Unequal arms": name} | gaps | columns(runs, verdict="Verdict", accuracy="Corrected t on accuracy")
 
 
-def rate(declared: pd.Series) -> str:
-    low, high = stats.binomtest(int(declared.sum()), len(declared)).proportion_ci()
-    return f"{100 * declared.mean():.1f} ({100 * low:.1f} to {100 * high:.1f})"
+def designs(cohorts: int = 500) -> Rows:
+    questions = {
+        "Weak signal": (WEAK, "verdict"),
+        "2 of 12 patches": (PATCHES, "verdict"),
+        "3 of 300 features": (THREE, "verdict"),
+        "No signal, against chance": (NOISE, "chance"),
+        "Power": (UNEQUAL["Like OASIS"], "verdict"),
+    }
+    for name, (splitter, people) in DESIGNS.items():
+        row = {"Design": name}
+        for title, (case, test) in questions.items():
+            # Sites differ in which arm suits them, except where the gap is to be the same in every design.
+            sized = replace(case, patients=people, controls=people, site_effect=0 if title == "Power" else 0.4)
+            row[title] = percent(pd.DataFrame(studies(sized, splitter, cohorts))[test])
+        yield row
+
+
+def scans(cohorts: int = 200) -> Rows:
+    samplers = {"roi": Roi(size=4, centres_mm=[HIPPOCAMPUS]), "ttest": TTest(size=4, count=1)}
+    arms = {f"{side} {name}": Arm(side, sampler) for side in ("left", "right") for name, sampler in samplers.items()}
+    arms["left random"] = Arm("left", Random(size=2, count=1))
+    comparisons = {
+        "Equal: `roi`, left and right": ["left roi", "right roi"],
+        "Equal: `ttest`, left and right": ["left ttest", "right ttest"],
+        "Unequal: `roi` and a smaller `random` patch": ["left roi", "left random"],
+    }
+    cohort = SyntheticSettings(positive=94, negative=115, effect=0.6)
+    return _on_scans(Experiment(cohort, arms, comparisons, Ridge(), Training(), repeats=20), cohorts)
+
+
+def vgg(cohorts: int = 100) -> Rows:
+    arms = {side: Arm(side, Roi(size=6, centres_mm=[HIPPOCAMPUS])) for side in ("left", "right")}
+    cohort = SyntheticSettings(positive=50, negative=50, effect=0.6)
+    training = Training(learning_rate=1e-3, epochs=15)
+    comparisons = {"Equal: `vgg`, left and right": list(arms)}
+    return _on_scans(Experiment(cohort, arms, comparisons, Vgg(), training, repeats=10), cohorts)
+
+
+def _on_scans(experiment: Experiment, cohorts: int) -> Rows:
+    for name, runs in pd.DataFrame(experiment.studies(cohorts)).groupby("case", sort=False):
+        yield {"Arms": str(name)} | columns(
+            runs,
+            auc="AUC",
+            gap="Gap in AUC",
+            verdict="Verdict",
+            accuracy="Corrected t on accuracy",
+            anova="Paper's ANOVA",
+            second_verdict="Second cohort: verdict",
+            second_accuracy="Second cohort: bootstrap",
+        )
+
+
+PARTS: dict[str, Callable[..., Rows]] = {part.__name__: part for part in (equal, unequal, designs, scans, vgg)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=200)
-    parser.add_argument("--patients", type=int, default=94, help="the paper has 187")
-    parser.add_argument("--controls", type=int, default=115, help="the paper has 229")
+    parser.add_argument("--part", action="append", choices=PARTS, help="run only this part; repeatable")
+    parser.add_argument("--cohorts", type=int, help="for each case, instead of each part's own number")
     options = parser.parse_args()
-    patients, controls, cohorts = options.patients, options.controls, options.cohorts
-    if not 5 <= patients <= controls:
-        parser.error("give at least 5 patients, and no fewer controls")
     gc.freeze()  # statsmodels collects garbage in every Holm adjustment, which would take most of the time
-    generator = Generator(BOX)
-    grey = generator.draw(draw_people(SyntheticSettings(seed=-1))[0]) > 0.1  # from someone in none of the cohorts
-    rows: list[dict[str, str | float]] = []
-    settings = (SyntheticSettings(positive=patients, negative=controls, seed=seed) for seed in range(cohorts + 1))
-    with progress("Cohorts", cohorts) as advance:
-        for sample, second in pairwise(Sample(generator, grey, each) for each in settings):
-            rows += experiment(sample, second)
-            advance()
-    table = [
-        {
-            "Case": case,
-            "Accuracies": ", ".join(f"{100 * acc:.1f}" for acc in runs.filter(like="accuracy").mean().dropna()),
-            **{test: rate(declared) for test, declared in runs.select_dtypes(bool).items()},
-        }
-        for case, runs in pd.DataFrame(rows).groupby("case", sort=False)
-    ]
-    print(f"Percent of {cohorts} cohorts in which a difference was declared, with its exact 95% interval\n")
-    print(tabulate(table, "keys", "github"))
+    with threadpool_limits(1):
+        for name in options.part or PARTS:
+            rows = list(PARTS[name](options.cohorts) if options.cohorts else PARTS[name]())
+            print(f"{name}: percent of cohorts in which a test declared a difference; AUC and gaps in points\n")
+            print(tabulate(rows, "keys", "github", disable_numparse=True), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -161,6 +161,8 @@ def _test(first: str, second: str, gains: list[Placements], design: Design, limi
     if standard_error < ZERO:
         return untested
     df = standard_error**4 / np.sum(np.square(variances) / freedoms)  # Welch and Satterthwaite
+    if design.kind is Kind.SITES:
+        df = min(df, repeats - 1)  # sites differ in which arm suits them, and many people do not make up for few sites
     return untested.tested(standard_error, float(df), limit)
 
 
