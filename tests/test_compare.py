@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from adpatch.commands.gate.command import compare
-from adpatch.commands.gate.rules import Metric
+from adpatch.commands.gate.rules import Measure
 from adpatch.errors import InputError
 
 ENVIRONMENT = {"device": "cpu", "backend": "tensorflow", "hardware": "a laptop", "workers": 2}
@@ -125,7 +125,7 @@ def test_more_arms_and_repeats_are_fine(report, gate):
     ],
 )
 def test_no_waiver_makes_another_experiment_comparable(report, gate, manifest, says):
-    code, text = gate(report(manifest=manifest), report(), waive=list(Metric))
+    code, text = gate(report(manifest=manifest), report(), waive=list(Measure))
     assert code == 4
     assert says in text
 
@@ -137,25 +137,25 @@ def test_without_a_baseline_it_says_how_to_make_one(report, gate, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "metrics"),
+    ("change", "measures"),
     [
-        ({"manifest": {"environment": ENVIRONMENT | {"device": "gpu"}}}, [Metric.SPEED, Metric.MEMORY]),
-        ({"manifest": {"environment": ENVIRONMENT | {"hardware": "a server"}}}, [Metric.SPEED]),
-        ({"cached_fits": [0, 1, 0]}, [Metric.SPEED, Metric.MEMORY]),
-        ({"calibration_gflops": None}, [Metric.SPEED]),
-        ({"seconds": 0}, [Metric.SPEED]),
+        ({"manifest": {"environment": ENVIRONMENT | {"device": "gpu"}}}, [Measure.SPEED, Measure.MEMORY]),
+        ({"manifest": {"environment": ENVIRONMENT | {"hardware": "a server"}}}, [Measure.SPEED]),
+        ({"cached_fits": [0, 1, 0]}, [Measure.SPEED, Measure.MEMORY]),
+        ({"calibration_gflops": None}, [Measure.SPEED]),
+        ({"seconds": 0}, [Measure.SPEED]),
     ],
 )
-def test_a_metric_that_cannot_be_compared_must_be_waived(report, gate, change, metrics):
+def test_a_metric_that_cannot_be_compared_must_be_waived(report, gate, change, measures):
     plain, changed = report(), report(**change)
-    assert gate(plain, changed, waive=metrics[1:])[0] == 4
-    assert gate(changed, plain, waive=metrics[:-1])[0] == 4
-    assert gate(plain, changed, waive=metrics)[0] == 0
+    assert gate(plain, changed, waive=measures[1:])[0] == 4
+    assert gate(changed, plain, waive=measures[:-1])[0] == 4
+    assert gate(plain, changed, waive=measures)[0] == 0
     assert gate(plain, report(acc=0.5, **change))[0] == 1
 
 
 def test_a_waived_metric_cannot_fail(report, gate):
-    assert gate(report(), report(seconds=30), waive=[Metric.SPEED])[0] == 0
+    assert gate(report(), report(seconds=30), waive=[Measure.SPEED])[0] == 0
 
 
 def test_an_arm_without_epochs_has_no_speed_to_gate(report, gate):

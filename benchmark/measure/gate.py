@@ -1,6 +1,6 @@
 """Does the regression gate fail on planted regressions, and pass reruns in which nothing changed?
 
-Every run is of suites/regression-cpu.yaml on a fresh store, and is gated on all metrics against a baseline made first.
+Every run is of suites/regression-cpu.yaml on a fresh store, and is gated on all measures against a baseline made first.
 """
 
 import argparse
@@ -15,8 +15,8 @@ from typing import Any
 import yaml
 from tabulate import tabulate
 
-from adpatch.commands.gate.checks import Verdict, compare_reports
-from adpatch.commands.gate.rules import Metric
+from adpatch.commands.gate.checks import Outcome, compare_reports
+from adpatch.commands.gate.rules import Measure
 from adpatch.errors import ExitCode
 
 SUITE = Path(__file__).parents[2] / "suites/regression-cpu.yaml"
@@ -65,10 +65,10 @@ def drop_arm(suite: dict[str, Any], folder: Path) -> None:
     del suite["arms"]["slab"]
 
 
-PLANTED: dict[str, tuple[Change, ExitCode, Metric | None]] = {
-    "sampler off the brain": (move_sampler, ExitCode.FAILED, Metric.ACCURACY),
-    "trainer at half the speed": (partial(slow_trainer, factor=2), ExitCode.FAILED, Metric.SPEED),
-    "trainer takes half as long again": (partial(slow_trainer, factor=1.5), ExitCode.FAILED, Metric.SPEED),
+PLANTED: dict[str, tuple[Change, ExitCode, Measure | None]] = {
+    "sampler off the brain": (move_sampler, ExitCode.FAILED, Measure.ACCURACY),
+    "trainer at half the speed": (partial(slow_trainer, factor=2), ExitCode.FAILED, Measure.SPEED),
+    "trainer takes half as long again": (partial(slow_trainer, factor=1.5), ExitCode.FAILED, Measure.SPEED),
     "dropped arm": (drop_arm, ExitCode.INCOMPLETE, None),
 }
 
@@ -84,13 +84,13 @@ def run(change: Change, folder: Path) -> Path:
     return folder / "report"
 
 
-def judge(baseline: Path, current: Path, expected: ExitCode, culprit: Metric | None) -> dict[str, Any]:
+def judge(baseline: Path, current: Path, expected: ExitCode, culprit: Measure | None) -> dict[str, Any]:
     code = subprocess.run([COMMAND, "compare", baseline, current], stdout=sys.stderr).returncode
     checks = compare_reports(baseline, current).checks
-    regressed = {check.metric for check in checks if check.verdict is Verdict.REGRESSED}
+    regressed = {check.measure for check in checks if check.outcome is Outcome.REGRESSED}
     changes = {
-        metric.capitalize(): ", ".join(f"{check.change:+z.1f}" for check in checks if check.metric is metric)
-        for metric in Metric
+        measure.capitalize(): ", ".join(f"{check.change:+z.1f}" for check in checks if check.measure is measure)
+        for measure in Measure
     }
     right = code == expected and (culprit is None or culprit in regressed)
     return {**changes, "Exit code": code, "Right": "yes" if right else "NO"}

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from adpatch.analysis.statistics import corrected_t
-from adpatch.commands.gate.measurements import MANIFEST, Manifest, Report, read_report
-from adpatch.commands.gate.rules import RULES, Metric, Rule
+from adpatch.commands.gate.measurements import Report, read_report
+from adpatch.commands.gate.rules import RULES, Measure, Rule
 from adpatch.errors import ExitCode
+from adpatch.report.manifest import MANIFEST, Manifest
 
 
-class Verdict(StrEnum):
+class Outcome(StrEnum):
     FINE = "fine"
     WITHIN_NOISE = "within noise"
     REGRESSED = "regressed"
@@ -25,11 +26,11 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Check:
-    """One metric of one arm. The change and its 95% interval are in the unit of the metric's rule."""
+    """One measure of one arm. The change and its 95% interval are in the unit of the measure's rule."""
 
     arm: str
-    metric: Metric
-    verdict: Verdict
+    measure: Measure
+    outcome: Outcome
     reason: str = ""  # why there are no figures
     repeats: int = 0
     baseline: float = np.nan
@@ -39,7 +40,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GateResult:
     name: str
     refusals: list[str] = field(default_factory=list)  # why nothing could be compared
     has_baseline: bool = True
@@ -49,33 +50,33 @@ class Comparison:
 
     @property
     def exit_code(self) -> ExitCode:
-        verdicts = {check.verdict for check in self.checks}
+        outcomes = {check.outcome for check in self.checks}
         if self.refusals or not self.has_baseline:
             return ExitCode.NOT_COMPARABLE
         if self.gaps:
             return ExitCode.INCOMPLETE
-        if Verdict.REGRESSED in verdicts:
+        if Outcome.REGRESSED in outcomes:
             return ExitCode.FAILED
-        return ExitCode.NOT_COMPARABLE if Verdict.NOT_COMPARABLE in verdicts else ExitCode.OK
+        return ExitCode.NOT_COMPARABLE if Outcome.NOT_COMPARABLE in outcomes else ExitCode.OK
 
 
 def compare_reports(
-    baseline_folder: Path, current_folder: Path, rules: Mapping[Metric, Rule] = RULES, waived: Collection[Metric] = ()
-) -> Comparison:
+    baseline_folder: Path, current_folder: Path, rules: Mapping[Measure, Rule] = RULES, waived: Collection[Measure] = ()
+) -> GateResult:
     current = read_report(current_folder)
     name = current.manifest.name
     if not baseline_folder.is_file() and not (baseline_folder / MANIFEST).exists():
-        return Comparison(name, has_baseline=False)
+        return GateResult(name, has_baseline=False)
     baseline = read_report(baseline_folder)
     if refusals := _refusals(baseline, current):
-        return Comparison(name, refusals)
+        return GateResult(name, refusals)
     checks = [
-        _check(arm, metric, rule, baseline, current, metric in waived)
+        _check(arm, measure, rule, baseline, current, measure in waived)
         for arm in baseline.arms
         if arm in current.arms
-        for metric, rule in rules.items()
+        for measure, rule in rules.items()
     ]
-    return Comparison(
+    return GateResult(
         name,
         gaps=_gaps(baseline, current),
         new_arms=[arm for arm in current.arms if arm not in baseline.arms],
@@ -88,9 +89,9 @@ def _refusals(baseline: Report, current: Report) -> list[str]:
     refusals = []
     if not old.complete or old.missing or baseline.rows.empty:
         refusals.append("The baseline is incomplete. Renew it from a complete run.")
-    if old.cohort != new.cohort:
+    if old.cohort.fingerprint != new.cohort.fingerprint:
         refusals.append("The runs used different cohorts. Use the baseline's data, or renew the baseline.")
-    elif old.suite.split != new.suite.split or any(map(ne, old.splits.repeats, new.splits.repeats)):
+    elif old.suite.split.match != new.suite.split.match or any(map(ne, old.splits.repeats, new.splits.repeats)):
         refusals.append("The runs used different splits. Use the baseline's seed and split, or renew the baseline.")
     return refusals
 
@@ -107,18 +108,18 @@ def _gaps(baseline: Report, current: Report) -> list[str]:
     return gaps if gaps or current.manifest.complete else ["The run is marked incomplete."]
 
 
-def _check(arm: str, metric: Metric, rule: Rule, baseline: Report, current: Report, waived: bool) -> Check | None:
-    """None where the metric does not apply: an arm that fits nothing of its own, or nothing by epochs."""
+def _check(arm: str, measure: Measure, rule: Rule, baseline: Report, current: Report, waived: bool) -> Check | None:
+    """None where the measure does not apply: an arm that fits nothing of its own, or nothing by epochs."""
     old, new = baseline.rows.loc[arm].align(current.rows.loc[arm], join="inner", axis="index")
     samples = pd.concat([old, new])["samples"]
-    if samples.empty or (metric is Metric.SPEED and (samples == 0).all()):
+    if samples.empty or (measure is Measure.SPEED and (samples == 0).all()):
         return None
-    if metric is not Metric.ACCURACY and arm in baseline.manifest.suite.best_of:
+    if measure is not Measure.ACCURACY and arm in baseline.manifest.suite.best_of:
         return None
-    if reason := _other_environment(rule, baseline.manifest, current.manifest) or _unmeasured(metric, old, new):
-        return Check(arm, metric, Verdict.WAIVED if waived else Verdict.NOT_COMPARABLE, reason)
+    if reason := _other_environment(rule, baseline.manifest, current.manifest) or _unmeasured(measure, old, new):
+        return Check(arm, measure, Outcome.WAIVED if waived else Outcome.NOT_COMPARABLE, reason)
 
-    before, after = old[metric].to_numpy(), new[metric].to_numpy()
+    before, after = old[measure].to_numpy(), new[measure].to_numpy()
     # The splits are the same on both sides, so the plain paired test applies.
     test = corrected_t(
         "current",
@@ -130,8 +131,8 @@ def _check(arm: str, metric: Metric, rule: Rule, baseline: Report, current: Repo
     estimates = np.array([test.mean, test.low, test.high], dtype=float)
     change, low, high = 100 * np.expm1(estimates) if rule.relative else estimates
     interval = None if test.p is None else (low, high)
-    verdict = Verdict.WAIVED if waived else _verdict(rule, change, interval)
-    return Check(arm, metric, verdict, "", test.repeats, before.mean(), after.mean(), change, interval)
+    outcome = Outcome.WAIVED if waived else _outcome(rule, change, interval)
+    return Check(arm, measure, outcome, "", test.repeats, before.mean(), after.mean(), change, interval)
 
 
 def _other_environment(rule: Rule, baseline: Manifest, current: Manifest) -> str:
@@ -141,20 +142,20 @@ def _other_environment(rule: Rule, baseline: Manifest, current: Manifest) -> str
     return ""
 
 
-def _unmeasured(metric: Metric, old: pd.DataFrame, new: pd.DataFrame) -> str:
+def _unmeasured(measure: Measure, old: pd.DataFrame, new: pd.DataFrame) -> str:
     for run, rows in (("the baseline", old), ("this run", new)):
-        if metric is not Metric.ACCURACY and (rows["cached_fits"] > 0).any():
+        if measure is not Measure.ACCURACY and (rows["cached_fits"] > 0).any():
             return f"fits of {run} were served from the store; run it again on a fresh one"
-        if rows[metric].isna().any():
+        if rows[measure].isna().any():
             return f"{run} did not measure it"
     return ""
 
 
-def _verdict(rule: Rule, change: float, interval: tuple[float, float] | None) -> Verdict:
+def _outcome(rule: Rule, change: float, interval: tuple[float, float] | None) -> Outcome:
     # Rounded, so that float error cannot carry a change of exactly the tolerance past it.
     worse_by = round(-change if rule.higher_is_better else change, 9)
     if worse_by <= rule.tolerance:
-        return Verdict.FINE
+        return Outcome.FINE
     if worse_by <= rule.hard_limit and interval and interval[0] <= 0 <= interval[1]:
-        return Verdict.WITHIN_NOISE
-    return Verdict.REGRESSED
+        return Outcome.WITHIN_NOISE
+    return Outcome.REGRESSED

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Metric(StrEnum):
+class Measure(StrEnum):
     ACCURACY = "accuracy"
     SPEED = "speed"
     MEMORY = "memory"
@@ -22,7 +22,7 @@ class Rule:
 
 
 RULES = {
-    Metric.ACCURACY: Rule(tolerance=2, hard_limit=10, relative=False),
-    Metric.SPEED: Rule(tolerance=20, hard_limit=40, needs_same=("device", "backend", "hardware", "workers")),
-    Metric.MEMORY: Rule(tolerance=20, hard_limit=50, higher_is_better=False, needs_same=("device", "backend")),
+    Measure.ACCURACY: Rule(tolerance=2, hard_limit=10, relative=False),
+    Measure.SPEED: Rule(tolerance=20, hard_limit=40, needs_same=("device", "backend", "hardware", "workers")),
+    Measure.MEMORY: Rule(tolerance=20, hard_limit=50, higher_is_better=False, needs_same=("device", "backend")),
 }
