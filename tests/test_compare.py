@@ -1,5 +1,7 @@
 import json
+import shutil
 from itertools import count
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,7 +12,9 @@ from adpatch.commands.gate.rules import Measure
 from adpatch.errors import InputError
 
 ENVIRONMENT = {"device": "cpu", "backend": "tensorflow", "hardware": "a laptop", "workers": 2}
-ROW = {"acc": 0.8, "cached_fits": 0, "samples": 900, "seconds": 10, "peak_memory_mb": 1000, "calibration_gflops": 50}
+OLD_ROW = {"cached_fits": 0, "samples": 900, "seconds": 10, "peak_memory_mb": 1000, "calibration_gflops": 50}
+ROW = {"acc": 0.8, "auc": 0.9, **OLD_ROW, "work_gflop": 500, "warm_up_fits": 0}
+OLD_BASELINE = Path(__file__).parent / "cases/baseline-0.1.0"
 
 
 @pytest.fixture
@@ -25,8 +29,8 @@ def report(tmp_path):
             pd.DataFrame({"arm": arm, "repeat": range(repeats), **ROW, **(columns if arm == arms[0] else {})})
             for arm in arms
         )
-        rows[["arm", "repeat", "acc"]].to_csv(folder / "scores.csv", index=False)
-        rows.drop(columns="acc").to_csv(folder / "resources.csv", index=False)
+        rows[["arm", "repeat", "acc", "auc"]].to_csv(folder / "scores.csv", index=False)
+        rows.drop(columns=["acc", "auc"]).to_csv(folder / "resources.csv", index=False)
         content = {
             "format": 1,
             "name": "study",
@@ -57,17 +61,19 @@ def gate(capsys):
     ("columns", "code"),
     [
         pytest.param({}, 0, id="no change"),
-        pytest.param({"acc": 0.95, "seconds": 2, "peak_memory_mb": 300}, 0, id="better"),
+        pytest.param({"acc": 0.95, "work_gflop": 100, "peak_memory_mb": 300}, 0, id="better"),
         pytest.param({"acc": 0.78}, 0, id="exactly the tolerance"),
         pytest.param({"acc": [0.790, 0.791, 0.789]}, 0, id="significant but small"),
         pytest.param({"acc": [0.70, 0.85, 0.70]}, 0, id="large but noisy"),
         pytest.param({"acc": [0.75, 0.76, 0.74]}, 1, id="large and significant"),
         pytest.param({"acc": [0.50, 0.85, 0.50]}, 1, id="noisy but past the hard limit"),
         pytest.param({"acc": 0.75}, 1, id="no variance"),
-        pytest.param({"seconds": [14.5, 15, 15.5]}, 1, id="slower"),
-        pytest.param({"seconds": [10, 10, 25]}, 0, id="one slow repeat"),
-        pytest.param({"seconds": 20, "calibration_gflops": 25}, 0, id="a busy neighbour"),
-        pytest.param({"seconds": 20, "samples": 1800}, 0, id="more epochs"),
+        pytest.param({"work_gflop": [725, 750, 775]}, 1, id="slower"),
+        pytest.param({"work_gflop": [500, 500, 1250]}, 0, id="one slow repeat"),
+        pytest.param({"work_gflop": [9000, 500, 9000], "warm_up_fits": [2, 0, 1]}, 0, id="compiling"),
+        pytest.param({"auc": [0.85, 0.86, 0.84]}, 1, id="a worse ranking with the same calls"),
+        pytest.param({"seconds": 40}, 0, id="a busy neighbour"),
+        pytest.param({"work_gflop": 1000, "samples": 1800}, 0, id="more epochs"),
         pytest.param({"peak_memory_mb": [1300, 1310, 1320]}, 1, id="more memory"),
     ],
 )
@@ -86,7 +92,7 @@ def test_with_one_repeat_tolerance_alone_decides(report, gate):
 
 
 def test_the_table_shows_the_figures(report, gate):
-    text = gate(report(), report(seconds=20))[1]
+    text = gate(report(), report(work_gflop=1000))[1]
     first_row = [cell.strip() for cell in text.splitlines()[4].strip("|").split("|")]
     assert first_row == ["roi", "speed", "3", "1.80", "0.900", "-50.0%", "undefined", "**regressed**"]
 
@@ -142,8 +148,9 @@ def test_without_a_baseline_it_says_how_to_make_one(report, gate, tmp_path):
         ({"manifest": {"environment": ENVIRONMENT | {"device": "gpu"}}}, [Measure.SPEED, Measure.MEMORY]),
         ({"manifest": {"environment": ENVIRONMENT | {"hardware": "a server"}}}, [Measure.SPEED]),
         ({"cached_fits": [0, 1, 0]}, [Measure.SPEED, Measure.MEMORY]),
-        ({"calibration_gflops": None}, [Measure.SPEED]),
-        ({"seconds": 0}, [Measure.SPEED]),
+        ({"work_gflop": None, "calibration_gflops": None}, [Measure.SPEED]),
+        ({"auc": None}, [Measure.AUC]),
+        ({"work_gflop": 0, "seconds": 0}, [Measure.SPEED]),
     ],
 )
 def test_a_metric_that_cannot_be_compared_must_be_waived(report, gate, change, measures):
@@ -155,7 +162,7 @@ def test_a_metric_that_cannot_be_compared_must_be_waived(report, gate, change, m
 
 
 def test_a_waived_metric_cannot_fail(report, gate):
-    assert gate(report(), report(seconds=30), waive=[Measure.SPEED])[0] == 0
+    assert gate(report(), report(work_gflop=1500), waive=[Measure.SPEED])[0] == 0
 
 
 def test_an_arm_without_epochs_has_no_speed_to_gate(report, gate):
@@ -163,9 +170,44 @@ def test_an_arm_without_epochs_has_no_speed_to_gate(report, gate):
 
 
 def test_an_arm_chosen_from_others_is_gated_on_accuracy_alone(report, gate):
-    chosen = {"manifest": {"suite": {"best_of": {"roi": ["cubes"]}}}, "seconds": None, "peak_memory_mb": None}
+    chosen = {
+        "manifest": {"suite": {"best_of": {"roi": ["cubes"]}}},
+        "work_gflop": None,
+        "seconds": None,
+        "peak_memory_mb": None,
+    }
     assert gate(report(**chosen), report(**chosen))[0] == 0
     assert gate(report(**chosen), report(acc=0.5, **chosen))[0] == 1
+
+
+def test_warm_ups_do_not_hide_a_slower_trainer(report, gate):
+    baseline = report(work_gflop=[9000, 9000, 500], warm_up_fits=[1, 1, 0])
+    assert gate(baseline, report(work_gflop=[1000, 9000, 1000], warm_up_fits=[0, 1, 0]))[0] == 1
+
+
+def test_a_run_with_only_warm_ups_is_compared_with_warm_ups(report, gate):
+    baseline = report(work_gflop=[2000, 500, 500], warm_up_fits=[1, 0, 0])
+    code, text = gate(baseline, report(work_gflop=2000, warm_up_fits=1))
+    assert code == 0
+    assert "includes compiling" in text
+
+
+def test_a_baseline_of_the_first_release_is_still_compared(gate, tmp_path):
+    current = shutil.copytree(OLD_BASELINE, tmp_path / "current")
+    manifest = json.loads((current / "manifest.json").read_text())
+    manifest["suite"]["split"] |= {"file": None, "by": None}
+    (current / "manifest.json").write_text(json.dumps(manifest))
+    resources = pd.read_csv(current / "resources.csv").eval("work_gflop = seconds * calibration_gflops")
+    resources.assign(warm_up_fits=0).to_csv(current / "resources.csv", index=False)
+    code, text = gate(OLD_BASELINE, current)
+    assert code == 0
+    assert text.count("| fine") == 2 * len(Measure)
+    assert "speed can be compared only roughly" in text
+
+    scores = pd.read_csv(current / "scores.csv")
+    for column in ("acc", "auc"):
+        scores.assign(**{column: scores[column] - 0.05}).to_csv(current / "scores.csv", index=False)
+        assert gate(OLD_BASELINE, current)[0] == 1
 
 
 def test_names_stay_text(report, gate):

@@ -9,11 +9,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from adpatch.analysis.statistics import corrected_t
+from adpatch.analysis.statistics import Difference, corrected_t
 from adpatch.commands.gate.measurements import Report, read_report
-from adpatch.commands.gate.rules import RULES, Measure, Rule
+from adpatch.commands.gate.rules import RULES, SCORES, Measure, Rule
 from adpatch.errors import ExitCode
 from adpatch.report.manifest import MANIFEST, Manifest
+
+MOST_POINTS = 100
+OLD_SPEED = (
+    "Release 0.1.0 wrote one of these reports. It timed fits by the clock and included compiling, "
+    "so speed can be compared only roughly. Renew the baseline."
+)
+COLD_SPEED = (
+    "In some arm, every repeat was a worker's first, so its speed includes compiling and is less steady. "
+    "Make both runs with more repeats than --jobs."
+)
 
 
 class Outcome(StrEnum):
@@ -37,6 +47,7 @@ class Check:
     current: float = np.nan
     change: float = np.nan
     interval: tuple[float, float] | None = None
+    caveat: str = ""  # why the figures are less steady than usual
 
 
 @dataclass(frozen=True)
@@ -114,25 +125,46 @@ def _check(arm: str, measure: Measure, rule: Rule, baseline: Report, current: Re
     samples = pd.concat([old, new])["samples"]
     if samples.empty or (measure is Measure.SPEED and (samples == 0).all()):
         return None
-    if measure is not Measure.ACCURACY and arm in baseline.manifest.suite.best_of:
+    if measure not in SCORES and arm in baseline.manifest.suite.best_of:
         return None
     if reason := _other_environment(rule, baseline.manifest, current.manifest) or _unmeasured(measure, old, new):
         return Check(arm, measure, Outcome.WAIVED if waived else Outcome.NOT_COMPARABLE, reason)
 
-    before, after = old[measure].to_numpy(), new[measure].to_numpy()
-    # The splits are the same on both sides, so the plain paired test applies.
-    test = corrected_t(
-        "current",
-        "baseline",
-        np.log(after / before) if rule.relative else after - before,
-        ratio=0,
-        limit=np.inf if rule.relative else 100,
-    )
+    if measure is Measure.SPEED:
+        old, new, caveat = _without_warm_up(old, new)
+        test = _unpaired_test(np.log(old[measure]), np.log(new[measure]))
+    else:
+        # The splits are the same on both sides, so the plain paired test applies.
+        changes = np.log(new[measure] / old[measure]) if rule.relative else new[measure] - old[measure]
+        test, caveat = corrected_t("current", "baseline", changes.to_numpy(), ratio=0, limit=MOST_POINTS), ""
     estimates = np.array([test.mean, test.low, test.high], dtype=float)
     change, low, high = 100 * np.expm1(estimates) if rule.relative else estimates
     interval = None if test.p is None else (low, high)
     outcome = Outcome.WAIVED if waived else _outcome(rule, change, interval)
-    return Check(arm, measure, outcome, "", test.repeats, before.mean(), after.mean(), change, interval)
+    before, after = old[measure].mean(), new[measure].mean()
+    return Check(arm, measure, outcome, "", test.repeats, before, after, change, interval, caveat)
+
+
+def _without_warm_up(old: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    """The repeats of each run whose speeds can be compared, and a caveat if they include time spent compiling."""
+    if old["warm_up_fits"].isna().any() or new["warm_up_fits"].isna().any():
+        return old, new, OLD_SPEED
+    old_warm, new_warm = old["warm_up_fits"] == 0, new["warm_up_fits"] == 0
+    if old_warm.any() and new_warm.any():
+        return old[old_warm], new[new_warm], ""
+    if old_warm.all() or new_warm.all():
+        return old, new, COLD_SPEED
+    return old[~old_warm], new[~new_warm], COLD_SPEED
+
+
+def _unpaired_test(before: pd.Series, after: pd.Series) -> Difference:
+    """Student's two-sample test. Speeds cannot be paired, because warm-ups fall on other repeats in each run."""
+    untested = Difference("current", "baseline", len(after), after.mean() - before.mean())
+    df = len(before) + len(after) - 2
+    if df == 0:
+        return untested
+    variance = (len(before) * before.var(ddof=0) + len(after) * after.var(ddof=0)) / df
+    return untested.tested(np.sqrt(variance * (1 / len(before) + 1 / len(after))), df, limit=np.inf)
 
 
 def _other_environment(rule: Rule, baseline: Manifest, current: Manifest) -> str:
@@ -144,7 +176,7 @@ def _other_environment(rule: Rule, baseline: Manifest, current: Manifest) -> str
 
 def _unmeasured(measure: Measure, old: pd.DataFrame, new: pd.DataFrame) -> str:
     for run, rows in (("the baseline", old), ("this run", new)):
-        if measure is not Measure.ACCURACY and (rows["cached_fits"] > 0).any():
+        if measure not in SCORES and (rows["cached_fits"] > 0).any():
             return f"fits of {run} were served from the store; run it again on a fresh one"
         if rows[measure].isna().any():
             return f"{run} did not measure it"

@@ -18,13 +18,15 @@ def compare(
     accuracy_tolerance: Annotated[float, typer.Option(help="In points.")] = RULES[Measure.ACCURACY].tolerance,
     speed_tolerance: Annotated[float, typer.Option(help="In percent.")] = RULES[Measure.SPEED].tolerance,
     memory_tolerance: Annotated[float, typer.Option(help="In percent.")] = RULES[Measure.MEMORY].tolerance,
+    auc_tolerance: Annotated[float, typer.Option(help="In points.")] = RULES[Measure.AUC].tolerance,
 ) -> None:
-    """Gate accuracy, speed and memory on a baseline. Exit codes: 1 regressed, 3 incomplete, 4 not comparable."""
+    """Gate accuracy, AUC, speed and memory on a baseline. Exit codes: 1 regressed, 3 incomplete, 4 not comparable."""
     from adpatch.commands.gate.checks import compare_reports
     from adpatch.commands.gate.markdown import to_markdown
 
     tolerances = {
         Measure.ACCURACY: accuracy_tolerance,
+        Measure.AUC: auc_tolerance,
         Measure.SPEED: speed_tolerance,
         Measure.MEMORY: memory_tolerance,
     }

@@ -15,7 +15,7 @@ HEADLINES = {
     ExitCode.INCOMPLETE: "the run is incomplete",
     ExitCode.NOT_COMPARABLE: "not comparable",
 }
-FORMATS = {Measure.ACCURACY: "{:.1f}%", Measure.SPEED: "{:#.3g}", Measure.MEMORY: "{:,.0f} MB"}
+FORMATS = {Measure.ACCURACY: "{:.1f}%", Measure.AUC: "{:.1f}%", Measure.SPEED: "{:#.3g}", Measure.MEMORY: "{:,.0f} MB"}
 NO_BASELINE = """There is no baseline yet. Make one from the code that you trust, on a fresh store, and commit it:
 
 ```
@@ -36,6 +36,7 @@ def to_markdown(result: GateResult, rules: Mapping[Measure, Rule]) -> str:
         header = ["Arm", "Measure", "Repeats", "Baseline", "Current", "Change", "95% interval", "Verdict"]
         rows = [_row(check, rules[check.measure]) for check in measured]
         parts.append(tabulate(rows, header, "github", disable_numparse=True))
+        parts += dict.fromkeys(markdown_text(check.caveat) for check in measured if check.caveat)
     if unmeasured := [check for check in result.checks if check.reason]:
         parts += ["Not compared:", _bullets(dict.fromkeys(map(_excuse, unmeasured)))]
     if result.new_arms:
@@ -62,7 +63,7 @@ def _excuse(check: Check) -> str:
     way_out = (
         "Waived." if check.outcome is Outcome.WAIVED else f"To go without it, pass the option --waive {check.measure}"
     )
-    return f"{check.measure.capitalize()}: {check.reason}. {way_out}"
+    return f"{check.measure}: {check.reason}. {way_out}"
 
 
 def _legend(rules: Mapping[Measure, Rule]) -> str:
@@ -73,7 +74,7 @@ def _legend(rules: Mapping[Measure, Rule]) -> str:
     return (
         "A regression is worse than its tolerance, and its interval excludes zero. Past the hard limit, or with no "
         f"interval, tolerance alone decides. Tolerances (hard limits): {', '.join(limits)}. "
-        "Speed is training samples per second, over the GFLOP/s of a calibration timed in the same run."
+        "Speed is the samples trained in the time that one GFLOP of a matrix product takes on the same worker."
     )
 
 

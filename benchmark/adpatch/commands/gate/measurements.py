@@ -6,18 +6,20 @@ from pathlib import Path
 import pandas as pd
 
 from adpatch._util.tables import read_table
+from adpatch.analysis.metrics import ACCURACY, AUC
 from adpatch.analysis.statistics.score_file import read_scores, row_keys
 from adpatch.commands.gate.rules import Measure
 from adpatch.errors import InputError
 from adpatch.report.manifest import Manifest, read_manifest
 
 RESOURCES = ("cached_fits", "samples", "seconds", "peak_memory_mb", "calibration_gflops")
+LATER_RESOURCES = ("work_gflop", "warm_up_fits")  # which release 0.1.0 did not write
 
 
 @dataclass(frozen=True)
 class Report:
     manifest: Manifest
-    rows: pd.DataFrame  # by finished arm and repeat: each `Measure` (NaN where unknown), `cached_fits` and `samples`
+    rows: pd.DataFrame  # by finished arm and repeat: each `Measure`, `cached_fits`, `samples` and `warm_up_fits`
 
     @property
     def arms(self) -> list[str]:
@@ -25,13 +27,18 @@ class Report:
 
 
 def read_report(folder: Path) -> Report:
+    """Reads manifest.json, scores.csv and resources.csv, of this release or an earlier one."""
     manifest = read_manifest(folder)
-    accuracy = read_scores(folder / "scores.csv").dropna().set_index(["arm", "repeat"])["acc"]
-    resources = _read_resources(folder / "resources.csv").reindex(accuracy.index)
+    scores = read_scores(folder / "scores.csv", (ACCURACY.key, AUC.key))
+    scores = scores.dropna(subset=ACCURACY.key).set_index(["arm", "repeat"])
+    resources = _read_resources(folder / "resources.csv").reindex(scores.index)
     measured = resources.where(resources > 0)
-    rows = resources[["cached_fits", "samples"]].copy()
-    rows[Measure.ACCURACY] = 100 * accuracy
-    rows[Measure.SPEED] = measured["samples"] / measured["seconds"] / measured["calibration_gflops"]
+    # Release 0.1.0 recorded only real time, which gives the same quantity less steadily.
+    work = measured["work_gflop"].fillna(measured["seconds"] * measured["calibration_gflops"])
+    rows = resources[["cached_fits", "samples", "warm_up_fits"]].copy()
+    rows[Measure.ACCURACY] = 100 * scores[ACCURACY.key]
+    rows[Measure.AUC] = 100 * scores[AUC.key]
+    rows[Measure.SPEED] = measured["samples"] / work
     rows[Measure.MEMORY] = measured["peak_memory_mb"]
     return Report(manifest, rows)
 
@@ -41,4 +48,6 @@ def _read_resources(path: Path) -> pd.DataFrame:
     keys, problems = row_keys(table)
     if problems:
         raise InputError(*problems)
-    return keys.assign(**{column: table.numbers(column) for column in RESOURCES}).set_index(["arm", "repeat"])
+    columns = [*RESOURCES, *LATER_RESOURCES]
+    values = {column: table.numbers(column) for column in columns if column in table.rows}
+    return keys.assign(**values).set_index(["arm", "repeat"]).reindex(columns=columns)
