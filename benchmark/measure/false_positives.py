@@ -4,7 +4,6 @@ Each part prints one table of docs/statistics.md. All are seeded and use one cor
 """
 
 import argparse
-import gc
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -162,7 +161,6 @@ def main() -> None:
     parser.add_argument("--part", action="append", choices=PARTS, help="run only this part; repeatable")
     parser.add_argument("--cohorts", type=int, help="for each case, instead of each part's own number")
     options = parser.parse_args()
-    gc.freeze()  # statsmodels collects garbage in every Holm adjustment, which would take most of the time
     with threadpool_limits(1):
         for name in options.part or PARTS:
             rows = list(PARTS[name](options.cohorts) if options.cohorts else PARTS[name]())

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
+import numpy as np
 import pandas as pd
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 ALPHA = 0.05
 POWER = 0.8
@@ -75,9 +75,10 @@ def by_repeat(scores: pd.DataFrame, arms: Sequence[str], metric: str) -> pd.Data
 
 def holm(family: list[Difference]) -> list[Difference]:
     """Fills in `p_holm`. A pair that could not be tested still counts towards the size of the family."""
-    if not family:
-        return []
-    adjusted = multipletests([1 if pair.p is None else pair.p for pair in family], method="holm")[1]
+    # Not statsmodels' `multipletests`: it collects garbage on every call, which took seconds of each report.
+    p_values = np.array([1.0 if pair.p is None else pair.p for pair in family])
+    order, adjusted = p_values.argsort(), np.empty(len(family))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(family), 0, -1)).clip(max=1)
     return [
         pair if pair.p is None else replace(pair, p_holm=float(p)) for pair, p in zip(family, adjusted, strict=True)
     ]
