@@ -28,3 +28,18 @@ def toy(tmp_path, monkeypatch):
     study = Toy(tmp_path / "study")
     monkeypatch.setenv("TOY_FOLDER", str(study.folder))
     return study
+
+
+@pytest.fixture
+def edit_harness(monkeypatch):
+    """Makes this process hash one of the package's files as if it had been edited."""
+    from adpatch._util import hashing
+    from adpatch.execution.keys import software
+
+    def edit(name):
+        real = hashing.file_digest
+        monkeypatch.setattr(hashing, "file_digest", lambda path: real(path) + "edited" * path.match(name))
+        software.cache_clear()
+
+    yield edit
+    software.cache_clear()

@@ -166,9 +166,57 @@ def test_a_fusion_after_a_network_that_is_not_keras_has_no_made_up_size(toy):
     assert pd.read_csv(toy.out / "cost.csv")["fusion_parameters"].isna().all()
 
 
-def test_a_container_without_mounts_says_so(toy, capsys, monkeypatch):
+@pytest.fixture
+def container(toy, monkeypatch):
+    """Only the report's folder is mounted."""
     monkeypatch.setenv("ADPATCH_CONTAINER", "1")
     monkeypatch.setattr("pathlib.Path.is_mount", lambda path: path == toy.out)
+
+
+def test_a_container_without_mounts_warns_on_synthetic_data(toy, capsys, container):
     assert toy.cli("--shard", "0/4") == 0
     warnings = [line for line in capsys.readouterr().err.splitlines() if "not mounted" in line]
-    assert ["the store" in line for line in warnings] == [True]
+    assert ["--work" in line for line in warnings] == [True]
+
+
+def test_a_container_without_mounts_refuses_real_data(toy, capsys, container, monkeypatch):
+    toy.use_maps()
+    assert toy.cli() == 2
+    assert f"--work {toy.work}: is not mounted" in capsys.readouterr().err
+    assert not toy.events("network")
+    monkeypatch.setattr("pathlib.Path.is_mount", lambda path: path == toy.folder)
+    assert toy.cli() == 0
+
+
+@pytest.mark.parametrize("table", ["maps/cohort.csv", "elsewhere.csv"])
+def test_the_published_folder_may_not_hold_the_data(toy, capsys, table):
+    people = toy.use_maps()
+    people.assign(path="maps/" + people["path"]).to_csv(toy.folder / "elsewhere.csv", index=False)
+    toy.change(data=table)
+    toy.out = toy.folder / "maps"
+    assert toy.cli() == 2
+    assert "would hold the private" in capsys.readouterr().err
+    assert not (toy.out / "report.md").exists()
+
+
+@pytest.mark.parametrize(("word", "meant"), [("plna", "plan"), ("Report", "report"), ("papr", "paper")])
+def test_a_mistyped_command_or_suite_gets_the_nearest_one(capsys, word, meant):
+    assert exit_code(word, *["paper"] * (meant != "paper")) == 2
+    assert f"did you mean '{meant}'?" in capsys.readouterr().err
+
+
+def test_a_closed_output_does_not_change_the_exit_code(toy):
+    toy.change(repeats=1, arms={"a": TOY})
+    run = toy.start(stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    run.stdout.close()
+    assert run.wait() == 0
+    assert (toy.out / "report.md").exists()
+
+
+def test_plan_says_what_difference_the_study_can_find(toy, capsys):
+    def detectable(people):
+        cohort = f"synthetic={{positive: {people}, negative: {people}}}"
+        assert toy.cli("--json", "--set", "repeats=5", "--set", cohort, command="plan") == 0
+        return json.loads(capsys.readouterr().out)["power"]["detectable_auc"]
+
+    assert detectable(160) == pytest.approx(detectable(40) / 2, rel=0.1)

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from adpatch._util.store import Store
+from adpatch.execution.estimates import TimeLeft
 from toy_study import TOY, Toy, assert_same_predictions, wait_for
 
 NETWORKS = 8  # 2 arms x 2 repeats x 2 patches
@@ -65,7 +66,10 @@ def test_a_run_killed_in_the_middle_of_any_write_goes_on(toy, undisturbed):
         "sys.addaudithook(die)\n"
     )
     kinds = ["volumes", "patches", "features", "fits"]
-    environment = os.environ | {"PYTHONPATH": str(hook), "KINDS": " ".join(kinds)}
+    environment = os.environ | {
+        "PYTHONPATH": f"{hook}:{os.environ.get('PYTHONPATH', '')}".rstrip(":"),
+        "KINDS": " ".join(kinds),
+    }
     assert [toy.start(env=environment).wait() for _ in kinds] == [-9] * len(kinds)
     assert_same_predictions(toy.train().predictions, undisturbed)
 
@@ -171,3 +175,37 @@ def test_failing_jobs_stop_no_other_and_the_report_names_nobody(toy, undisturbed
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         for private in (*table["subject"], str(toy.folder), str(Path.cwd()), sys.prefix, "maps/cohort"):
             assert private.encode() not in content, (path.name, private)
+
+
+def test_a_samplers_child_process_does_not_outlive_sigterm(toy):
+    (toy.folder / "slow.py").write_text(
+        "import subprocess, adpatch\n"
+        "class Slow(adpatch.Sampler):\n"
+        "    def sample(self, train, rng):\n"
+        "        subprocess.run(['sleep', '300'])\n"
+        "@adpatch.hookimpl\n"
+        "def adpatch_samplers():\n"
+        "    return {'slow': Slow}\n"
+    )
+    toy.change(plugins=["toy_plugin.py", "slow.py"], arms={"a": TOY | {"sampler": "slow"}})
+    run = toy.start()
+    wait_for(lambda: any(child.name() == "sleep" for child in psutil.Process(run.pid).children()))
+    children = [child.pid for child in psutil.Process(run.pid).children()]
+    run.terminate()
+    assert run.wait() == 143
+    wait_for(lambda: not any(map(alive, children)))
+
+
+def test_the_time_left_follows_the_fits_that_have_finished(toy):
+    toy.change(repeats=5, arms={"a": TOY})
+    with toy.open() as study:
+        jobs = study.jobs()
+        clock = TimeLeft(jobs, study.pending(jobs), study.sizes, workers=2)
+    networks, fusions = ([fit.key for job in jobs for fit in getattr(job, stage)] for stage in ("networks", "fusions"))
+    clock.finish(networks[0], 60)  # the first also compiles
+    assert clock.seconds() is None
+    for key in networks[1:3]:
+        clock.finish(key, 10)
+    for key in fusions[:3]:
+        clock.finish(key, 1)
+    assert clock.seconds() == pytest.approx((7 * 10 + 2 * 1) / 2)

@@ -14,6 +14,7 @@ a,1,0,10,20,30,4,6,8,50.25,-66.75,-9.75
 a,1,1,0,0,0,3,3,3,66,-99,-58.5
 b,0,0,1,0,0,3,3,3,64.5,-99,-58.5
 """
+COUNTED = "repeat,patch,x,y,z,size,tested_on,patches_in_arm\n0,0,1,2,3,8,,2\n"
 
 
 def sample(path, repeat=0, box=BOX, **options):
@@ -69,6 +70,8 @@ def test_saved_patches_are_replayed_by_arm_and_repeat(table):
         ("x,y,z\n-1,2,3\n", {"coordinates": "corners", "size": 8}, ":2: the corner must be whole voxels"),
         ("x,y,z,size\n1,2,3,92\n", {"coordinates": "mm"}, ":2: the size must be whole voxels"),
         (SAVED.replace("a,1,0", "A,1,0"), {"arm": "a", "repeat": 1}, "this arm and repeat lack patch 0"),
+        (COUNTED, {}, "this arm and repeat lack patch 1"),
+        ("x,y,z,size,acc\n1,2,3,8,0.9\n", {"coordinates": "corners"}, "but not repeat or patch or tested_on"),
         ("name,x,y,z\np,1,2,3\nTotal,1,2,3\n", {"coordinates": "mm", "size": 8}, ":3: looks like a summary"),
         ("x,y\n1,2\n", {}, "it lacks z"),
         ("1,2,3\n4,5,6\n", {}, "needs a header"),

@@ -21,7 +21,7 @@ def paper(tmp_path_factory):
 
 def test_it_has_13_arms_and_5260_networks(paper):
     study, planned = paper
-    assert (len(planned), len(study.networks_among(study.jobs))) == (13 * 20, 5260)
+    assert (len(planned), len(study.networks_among(study.jobs()))) == (13 * 20, 5260)
 
 
 def test_every_arm_cuts_where_the_protocol_says(paper):

@@ -2,8 +2,9 @@
 
 import pytest
 
+from adpatch._util.hashing import code_digest
 from adpatch._util.store import Store
-from toy_study import BOX, TOY, assert_same_predictions, exit_code
+from toy_study import BOX, TOY
 
 
 def retrained(toy, **settings):
@@ -56,19 +57,43 @@ def test_an_edited_plugin_is_retrained_with_the_reason_given_and_nothing_deleted
     assert retrained(toy) == (0, 0)
 
 
-def test_prune_keeps_the_last_run_and_waits_for_none(toy, capsys):
-    toy.change(seed=1)
-    toy.train()
-    toy.change(seed=0)
-    assert toy.cli() == 0
-    before, fits = toy.private(), Store(toy.work).root / "fits"
-    with Store(toy.work).in_use():
-        assert exit_code("prune", "--work", toy.work, "--yes") == 2
-    assert "a run is using this store" in capsys.readouterr().err
-    assert exit_code("prune", "--work", toy.work) == 0
-    assert len(list(fits.iterdir())) == 24
-    assert exit_code("prune", "--work", toy.work, "--yes", "--features") == 0
-    assert len(list(fits.iterdir())) == 12
-    assert retrained(toy) == (0, 0)
-    assert_same_predictions(toy.train().predictions, before)
-    assert retrained(toy, arms={"a": TOY | {"fusion": {"name": "mean", "gain": 2}}}) == (4, 2)
+@pytest.mark.parametrize(
+    ("module", "kinds"),
+    [
+        ("training/trainer.py", {"fits"}),
+        ("sampling/splits.py", {"matches"}),
+        ("_util/hashing.py", {"fits", "patches"}),
+    ],
+)
+def test_an_edit_to_the_code_behind_a_stored_result_changes_its_key(toy, edit_harness, module, kinds):
+    def stored():
+        toy.train()
+        return set(Store(toy.work).root.glob("*/*.npz"))
+
+    toy.change(repeats=1, arms={"a": TOY})
+    before = stored()
+    with toy.open() as study:
+        edit_harness(module)
+        study.matched, study.planned  # noqa: B018
+        new = {path.parent.name for path in study.store.used - before}
+        if study.pending(study.jobs()):
+            new.add("fits")
+    assert new & {"fits", "patches", "matches"} == kinds
+
+
+def test_a_fit_with_another_seed_has_another_key(toy, monkeypatch):
+    from adpatch.execution import planning
+
+    def keys():
+        with toy.open() as study:
+            return {fit.key for job in study.jobs() for fit in job.fits}
+
+    before, digest = keys(), planning.digest
+    is_seed = lambda parts: "network" in parts or "fusion" in parts  # noqa: E731
+    monkeypatch.setattr(planning, "digest", lambda *parts: digest(*parts, 1) if is_seed(parts) else digest(*parts))
+    assert not keys() & before
+
+
+def test_code_that_has_moved_does_not_drop_out_of_a_key():
+    with pytest.raises(ModuleNotFoundError, match="part of a key"):
+        code_digest("adpatch.training.gone")

@@ -46,3 +46,13 @@ def test_matching_takes_the_nearest_unused_subject_in_order(smaller):
     volumes = np.float32([5, 5.2, 5.3, 9, 4, 0]).reshape(-1, 1, 1, 1)
     labels = np.array([smaller] * 2 + [1 - smaller] * 4)
     assert match(volumes, labels, np.arange(6)).tolist() == [0, 1, 2, 4]
+
+
+@given(st.integers(0, 999), st.integers(1, 3000))
+def test_matching_in_blocks_agrees_with_the_definition(seed, voxels):
+    volumes = np.random.default_rng(seed).normal(size=(150, voxels + 9, 1, 1)).astype(np.float32)
+    unused, partners = list(range(9, 150)), []
+    for row in range(9):
+        distances = np.abs(volumes[unused].astype(float) - volumes[row]).sum(axis=(1, 2, 3))
+        partners.append(unused.pop(distances.argmin()))
+    assert match(volumes, (np.arange(150) < 9).astype(int), np.arange(150)).tolist() == sorted([*range(9), *partners])

@@ -3,6 +3,8 @@ import pytest
 
 from adpatch.errors import InputError
 from adpatch.execution.study import open_study
+from adpatch.execution.tuning import _winners
+from adpatch.suite.settings import Arm
 from toy_study import TOY
 
 GRID = {"folds": 2, "learning_rate": [1e-3, 1e30], "batch_size": [8], "dropout": [0.5], "epochs": [1, 12]}
@@ -43,3 +45,12 @@ def test_each_repeat_is_tuned_on_its_own_training_subjects(toy, capsys, monkeypa
     for setting, message in (("seed=1", "tuned on another cohort or split"), ("repeats=3", "nothing for repeat 2")):
         with pytest.raises(InputError, match=message):
             planned(toy, setting)
+
+
+def test_a_winning_dropout_is_not_rounded_where_the_default_is_a_whole_number():
+    arm = Arm(sampler="whole", network={"name": "resnet", "dropout": 0})
+    scores = pd.DataFrame(
+        [("dropout", 0, 0.6), ("dropout", 0.3, 0.8), ("batch_size", 24, 0.6), ("batch_size", 12, 0.7)],
+        columns=["setting", "value", "accuracy"],
+    )
+    assert repr([_winners(arm, scores)[setting] for setting in ("dropout", "batch_size")]) == "[0.3, 12]"

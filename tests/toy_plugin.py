@@ -37,6 +37,7 @@ class Listed(adpatch.Sampler):
 
     def sample(self, train, rng):
         note("sample", repeat=train.repeat, volumes=seen(train.volumes), labels=train.labels.tolist())
+        note("covariates", repeat=train.repeat, values=train.covariates.to_dict("list"))
         return [adpatch.Patch(corner=corner, size=(self.size,) * 3) for corner in self.corners]
 
 
@@ -72,7 +73,8 @@ class Mean(adpatch.Fusion):
     gain: float = 1
 
     def fit(self, train, validation, training, rng):
-        note("fusion", subjects=len(train.labels) + len(validation.labels))
+        sites = {site for each in (train, validation) for site in each.covariates.get("site", ())}
+        note("fusion", subjects=len(train.labels) + len(validation.labels), sites=list(sites))
         return adpatch.FittedFusion(lambda each: 0.5 + np.tanh(self.gain * np.hstack(each.features).mean(1)) / 2)
 
 

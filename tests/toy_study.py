@@ -13,8 +13,8 @@ import pandas as pd
 import yaml
 
 from adpatch.commands.main import main
-from adpatch.execution.collect import collect
 from adpatch.execution.engine import Placement
+from adpatch.execution.runner import gather, train_study
 from adpatch.execution.study import open_study
 
 BOX = {"shape": [12, 14, 12], "first_voxel_mm": [66, -96, -54], "voxel_mm": 12}
@@ -53,8 +53,11 @@ class Toy:
 
     def train(self, jobs=1):
         """A run without its report."""
-        with open_study(self.suite, None, self.out, self.work, (), Placement("cpu", jobs)) as study:
-            return collect(study, *study.train(study.jobs, "run"))
+        with self.open(placement=Placement("cpu", jobs)) as study:
+            return gather(*train_study(study))
+
+    def open(self, *settings, placement=None):
+        return open_study(self.suite, None, self.out, self.work, settings, placement)
 
     def private(self, name="predictions.csv"):
         return pd.read_csv(next(self.work.glob(f"toy*/{name}")), dtype={"subject": str})
@@ -67,6 +70,14 @@ class Toy:
 
     def forget(self):
         (self.folder / "events.jsonl").unlink(missing_ok=True)
+
+    def use_maps(self, **columns):
+        """Turns the synthetic cohort into a user's table, with further columns, and makes it the data."""
+        with open_study(self.suite, "synthetic", self.out, self.folder / "scratch", training=False) as study:
+            table = self.write_maps(study.dataset).assign(**columns)
+        table.to_csv(self.folder / "maps/cohort.csv", index=False)
+        self.change(data="maps/cohort.csv")
+        return table
 
     def write_maps(self, dataset, name="maps"):
         """A dataset as a user's table and NIfTI files."""

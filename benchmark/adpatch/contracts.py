@@ -21,25 +21,58 @@ class Settings(BaseModel):
 
 
 class Patch(Settings):
-    """A cuboid of the box, in voxels."""
+    """A cuboid of the box, in voxels. In the default box, x runs to the left, y forwards and z upwards.
+
+    Raises:
+        pydantic.ValidationError: If the corner is negative or a size is less than 1.
+
+    Example:
+        ```python
+        patch = adpatch.Patch(corner=(10, 20, 30), size=(32, 32, 32))
+        voxels = train.volumes[0][patch.slices]
+        ```
+    """
 
     corner: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]
+    """The index of its first voxel along x, y and z."""
     size: tuple[PositiveInt, PositiveInt, PositiveInt]
+    """Its length in voxels along x, y and z."""
 
     @property
     def slices(self) -> tuple[slice, ...]:
+        """The three slices that cut it out of a volume."""
         return tuple(slice(start, start + length) for start, length in zip(self.corner, self.size, strict=True))
 
     def fits(self, shape: Sequence[int]) -> bool:
+        """Whether it lies inside a box.
+
+        Args:
+            shape: The box's length along x, y and z.
+        """
         return all(span.stop <= length for span, length in zip(self.slices, shape, strict=True))
+
+    def centre_mm(self, affine: np.ndarray) -> np.ndarray:
+        """Its centre in MNI millimetres, of shape (3,).
+
+        Args:
+            affine: The box's matrix from voxel indices to millimetres, of shape (4, 4).
+        """
+        return (affine @ [*(self.corner + (np.array(self.size) - 1) / 2), 1])[:3]
 
 
 class Training(Settings):
-    """How one stage is trained."""
+    """How one stage is trained: the suite's `training` for a network, and its `fusion_training` for a fusion.
+
+    Example:
+        ```python
+        training = adpatch.Training(learning_rate=1e-3, epochs=50)
+        ```
+    """
 
     learning_rate: PositiveFloat = 1e-4
     """Adam's step size."""
     batch_size: PositiveInt = 24
+    """Subjects in each step."""
     epochs: PositiveInt = Field(200, le=100_000)
     """The most epochs to train for."""
     patience: PositiveInt | None = 20
@@ -49,7 +82,20 @@ class Training(Settings):
 
 
 class VolumeStack:
-    """Read-only volumes (subjects, x, y, z), read as they are indexed. `numpy.asarray` loads them all."""
+    """Read-only float32 volumes of shape (subjects, x, y, z). A subject is read from disk when it is indexed.
+
+    Loop over it to hold one volume at a time. `numpy.asarray` loads them all.
+
+    Args:
+        read: Returns one subject's volume, given its index.
+        count: The number of subjects.
+        shape: The shape of one volume.
+
+    Example:
+        ```python
+        mean = sum(volume for volume in train.volumes) / len(train.volumes)
+        ```
+    """
 
     dtype = np.dtype(np.float32)
     ndim = 4
@@ -66,7 +112,7 @@ class VolumeStack:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         first, *rest = index if isinstance(index, tuple) else (index,)
-        if not (first is not Ellipsis and first is not None and all(isinstance(i, slice | int) for i in rest)):
+        if first is Ellipsis or first is None or not all(isinstance(each, slice | int) for each in rest):
             return self[:][index]
         rows = np.arange(len(self))[first]
         # Always a copy: a view's `base` would lead to other subjects.
@@ -82,37 +128,89 @@ class VolumeStack:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """An arm's training subjects of one repeat, and nobody else, in the box at full resolution."""
+    """What a sampler is given: one repeat's training subjects, and nobody else, in the box at full resolution.
+
+    Attributes:
+        shape: The box's length in voxels along x, y and z.
+        affine: The matrix from voxel indices to MNI millimetres, of shape (4, 4).
+        labels: Of shape (subjects,). 1 is the positive class, and 0 the negative.
+        volumes: The grey-matter maps, of shape (subjects, x, y, z).
+        repeat: The repeat's number, from 0.
+        tested_on: A fingerprint of the test set, which names nobody.
+        covariates: A row for each subject, with those of `age`, `sex`, `education`, `mmse`, `site` and `tiv` that the
+            cohort has. An unknown value is NaN.
+
+    Example:
+        ```python
+        patients = train.volumes[train.labels == 1].mean(axis=0)
+        ```
+    """
 
     shape: Shape
-    affine: np.ndarray  # voxel indices to MNI millimetres
-    labels: np.ndarray  # 1 is positive
+    affine: np.ndarray
+    labels: np.ndarray
     volumes: VolumeStack
     repeat: int = 0
-    tested_on: str = ""  # a fingerprint of the test set, which names nobody
+    tested_on: str = ""
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 @dataclass(frozen=True)
 class Crops:
-    """One patch of some subjects."""
+    """What a network is given: one patch of some subjects.
+
+    Attributes:
+        volumes: Of shape (subjects, x, y, z), after any `downsample`.
+        covariates: A row for each subject, as in `TrainingSet`.
+        labels: Of shape (subjects,), where 1 is positive. It is empty when the network predicts.
+
+    Example:
+        ```python
+        rows = np.asarray(crops.volumes).reshape(len(crops.volumes), -1)
+        ```
+    """
 
     volumes: VolumeStack
-    covariates: pd.DataFrame  # those of age, sex, education, mmse, site and tiv that the cohort has
-    labels: np.ndarray  # empty when predicting
+    covariates: pd.DataFrame
+    labels: np.ndarray
 
 
 @dataclass(frozen=True)
 class Encodings:
-    """What every patch's network made of some subjects."""
+    """What a fusion is given: the outputs of every patch's network for some subjects.
 
-    features: Sequence[np.ndarray]  # per patch, (subjects, any length)
-    probabilities: np.ndarray  # (subjects, patches)
+    Attributes:
+        features: An array for each patch, of shape (subjects, any length).
+        probabilities: Each network's probability of the positive class, of shape (subjects, patches).
+        covariates: A row for each subject, as in `TrainingSet`.
+        labels: Of shape (subjects,), where 1 is positive. It is empty when the fusion predicts.
+
+    Example:
+        ```python
+        all_features = np.hstack(encodings.features)
+        ```
+    """
+
+    features: Sequence[np.ndarray]
+    probabilities: np.ndarray
     covariates: pd.DataFrame
-    labels: np.ndarray  # empty when predicting
+    labels: np.ndarray
 
 
 class Epoch(NamedTuple):
+    """One point of a learning curve.
+
+    Attributes:
+        loss: The mean loss on the training set.
+        validation_loss: The mean loss on the validation set. The epoch with the lowest counts as the best.
+        validation_accuracy: From 0 to 1.
+
+    Example:
+        ```python
+        history.append(adpatch.Epoch(loss=0.61, validation_loss=0.65, validation_accuracy=0.7))
+        ```
+    """
+
     loss: float
     validation_loss: float
     validation_accuracy: float
@@ -120,7 +218,20 @@ class Epoch(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedNetwork:
-    """`predict` gives the probability of the positive class (subjects,) and features (subjects, any length)."""
+    """What `Network.fit` returns.
+
+    Attributes:
+        predict: Given `Crops`, returns the probability of the positive class, of shape (subjects,), and the features
+            for the fusion, of shape (subjects, any length). A subject's score must not depend on who else is in the
+            batch.
+        history: An `Epoch` for each epoch, if it has epochs.
+        state: Returns all that it learned as arrays of numbers, for `Network.restore`. Only `export` needs it.
+
+    Example:
+        ```python
+        return adpatch.FittedNetwork(predict, state=lambda: {"weights": weights})
+        ```
+    """
 
     predict: Callable[[Crops], tuple[np.ndarray, np.ndarray]]
     history: Sequence[Epoch] = ()
@@ -129,7 +240,18 @@ class FittedNetwork:
 
 @dataclass(frozen=True)
 class FittedFusion:
-    """`predict` gives the probability of the positive class (subjects,)."""
+    """What `Fusion.fit` returns.
+
+    Attributes:
+        predict: Given `Encodings`, returns the probability of the positive class, of shape (subjects,).
+        history: An `Epoch` for each epoch, if it has epochs.
+        state: Returns all that it learned as arrays of numbers, for `Fusion.restore`. Only `export` needs it.
+
+    Example:
+        ```python
+        return adpatch.FittedFusion(lambda encodings: encodings.probabilities.mean(axis=1))
+        ```
+    """
 
     predict: Callable[[Encodings], np.ndarray]
     history: Sequence[Epoch] = ()
@@ -140,45 +262,137 @@ class Method(Settings):
     """A method's fields are its options in a suite, and its docstring is its description."""
 
     citation: ClassVar[str] = ""
+    """The work to cite for this method. Reports print it."""
 
 
 class Sampler(Method):
-    """Chooses where to cut."""
+    """Chooses where to cut. Its fields are its options in a suite.
+
+    Example:
+        ```python
+        class Centre(adpatch.Sampler):
+            size: int = 32
+
+            def sample(self, train, rng):
+                corner = [(length - self.size) // 2 for length in train.shape]
+                return [adpatch.Patch(corner=corner, size=[self.size] * 3)]
+        ```
+    """
 
     @abstractmethod
-    def sample(self, train: TrainingSet, rng: np.random.Generator) -> Sequence[Patch]: ...
+    def sample(self, train: TrainingSet, rng: np.random.Generator) -> Sequence[Patch]:
+        """Chooses the patches of one repeat. It must keep nothing for the next call.
+
+        Args:
+            train: This repeat's training subjects.
+            rng: The source of any random numbers. The suite's seed and the repeat decide it.
+
+        Returns:
+            From 1 to 4,096 patches, all inside `train.shape`. Each gets a network of its own.
+
+        Raises:
+            OptionError: If an option cannot work, such as a size that is larger than the box.
+        """
 
 
 class Network(Method):
-    """Learns from one patch."""
+    """Learns from one patch. For a neural network, subclass `KerasNetwork` or `TorchNetwork`, which do the training.
 
-    covariates: ClassVar[tuple[str, ...]] = ()  # those that every subject must have
+    Example:
+        ```python
+        class MeanGrey(adpatch.Network):
+            def fit(self, train, validation, training, rng):
+                def means(crops):
+                    return np.array([[volume.mean()] for volume in crops.volumes])
+
+                model = LogisticRegression().fit(means(train), train.labels)
+                return adpatch.FittedNetwork(lambda crops: (model.predict_proba(means(crops))[:, 1], means(crops)))
+        ```
+    """
+
+    covariates: ClassVar[tuple[str, ...]] = ()
+    """The covariates that every subject must have. A cohort that lacks one is refused before any training."""
 
     @abstractmethod
-    def fit(self, train: Crops, validation: Crops, training: Training, rng: np.random.Generator) -> FittedNetwork: ...
+    def fit(self, train: Crops, validation: Crops, training: Training, rng: np.random.Generator) -> FittedNetwork:
+        """Learns from one patch in one repeat. It must keep nothing for the next call.
+
+        An exception fails this arm's repeat, and the other arms go on.
+
+        Args:
+            train: The training subjects, with their labels.
+            validation: Other subjects with labels, for early stopping and for choosing settings.
+            training: The arm's learning rate, batch size, epochs and so on.
+            rng: The source of any random numbers. The suite's seed, the repeat and the patch decide it.
+
+        Returns:
+            The fitted network, which will score subjects that it has not seen.
+        """
 
     def restore(self, shape: Shape, state: Mapping[str, np.ndarray]) -> FittedNetwork:
-        """The fitted network whose `state()` gave these arrays."""
+        """Makes a fitted network again. Only `export` and `predict` need it.
+
+        Args:
+            shape: The shape of one subject's patch, after any `downsample`.
+            state: What the fitted network's `state()` returned.
+
+        Raises:
+            NotImplementedError: If the network cannot be exported.
+        """
         raise NotImplementedError
 
 
 class Fusion(Method):
-    """Learns from what all patches' networks give."""
+    """Combines the outputs of all patches' networks into one probability. For a Keras model, subclass `KerasFusion`.
 
-    covariates: ClassVar[tuple[str, ...]] = ()  # those that every subject must have
+    Example:
+        ```python
+        class Highest(adpatch.Fusion):
+            def fit(self, train, validation, training, rng):
+                return adpatch.FittedFusion(lambda encodings: encodings.probabilities.max(axis=1))
+        ```
+    """
+
+    covariates: ClassVar[tuple[str, ...]] = ()
+    """The covariates that every subject must have. A cohort that lacks one is refused before any training."""
 
     @abstractmethod
     def fit(
         self, train: Encodings, validation: Encodings, training: Training, rng: np.random.Generator
-    ) -> FittedFusion: ...
+    ) -> FittedFusion:
+        """Learns from the frozen networks of one repeat. It must keep nothing for the next call.
+
+        An exception fails this arm's repeat, and the other arms go on.
+
+        Args:
+            train: The networks' outputs for the subjects that they were trained on, with labels.
+            validation: Their outputs for the validation subjects, with labels.
+            training: The arm's `fusion_training`.
+            rng: The source of any random numbers. The suite's seed and the repeat decide it.
+
+        Returns:
+            The fitted fusion, which will score subjects that it has not seen.
+        """
 
     def restore(self, sizes: Sequence[int], state: Mapping[str, np.ndarray]) -> FittedFusion:
-        """The fitted fusion whose `state()` gave these arrays."""
+        """Makes a fitted fusion again. Only `export` and `predict` need it.
+
+        Args:
+            sizes: The length of each patch's features.
+            state: What the fitted fusion's `state()` returned.
+
+        Raises:
+            NotImplementedError: If the fusion cannot be exported.
+        """
         raise NotImplementedError
 
     def parameters(self, sizes: Sequence[int]) -> int:
-        """The size of the network trained on features of these lengths, or 0 if there is none.
+        """The size of the network that it trains, or 0 if there is none. It is called before any training.
 
-        Called before any training, so this is also the place to refuse an arm with a `ValueError`.
+        Args:
+            sizes: The length of each patch's features.
+
+        Raises:
+            ValueError: To refuse an arm, such as one with too many patches.
         """
         return 0

@@ -15,7 +15,18 @@ class ExitCode(IntEnum):
 
 
 class InputError(Exception):
-    """Bad input. Each problem names the thing, the cause and the way out."""
+    """Bad input. Each problem names the thing, the cause and the way out.
+
+    The command line prints the problems and exits with 2. A sampler may raise it too.
+
+    Args:
+        *problems: One message for each problem. They are kept in the attribute `problems`.
+
+    Example:
+        ```python
+        raise adpatch.InputError("atlas.nii: marks nothing; give an image with a region in it")
+        ```
+    """
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
@@ -26,11 +37,32 @@ class InputError(Exception):
 
 
 class IncompleteError(Exception):
-    """A run that left work undone."""
+    """A run that left work undone. Its message says what is missing and why, and the command line exits with 3.
+
+    Finished fits are kept, so the same run goes on from them.
+
+    Example:
+        ```python
+        try:
+            adpatch.run("study.yaml")
+        except adpatch.IncompleteError as error:
+            print(error)
+        ```
+    """
 
 
 class OptionError(ValueError):
-    """Raised by a method whose option cannot work; the user sees the suite's line that set it."""
+    """Raised by a method whose option cannot work. The user sees the line of the suite that set it.
+
+    Args:
+        option: The option's name.
+        message: The cause, and the way out.
+
+    Example:
+        ```python
+        raise adpatch.OptionError("size", "96 does not fit the box; use 91 or less")
+        ```
+    """
 
     def __init__(self, option: str, message: str) -> None:
         super().__init__(option, message)
@@ -42,6 +74,14 @@ class OptionError(ValueError):
 
 class FitError(Exception):
     """A failed fit. Its message is ours and names nobody, so it may be published."""
+
+
+class LeakError(FitError):
+    """A method that kept something between repeats. `advice` may name a path, so it is not published."""
+
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(cause)
+        self.advice = advice
 
 
 class DivergedError(FitError):

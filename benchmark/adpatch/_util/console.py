@@ -23,23 +23,30 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(description: str, total: int, cost: float | None = None) -> Iterator[Callable[..., None]]:
-    """Yields `advance(weight=1)`. Time left goes by the weights, which add up to `cost`."""
+def progress(
+    description: str, total: int, seconds_left: Callable[[], float | None] | None = None
+) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each step. Without `seconds_left`, all steps count as equally long."""
     columns = TextColumn(description, markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
     started = last_line = time.monotonic()
-    done, spent = 0, 0.0
+    done = 0
+
+    def time_left() -> str:
+        seconds = seconds_left() if seconds_left else (time.monotonic() - started) * (total - done) / done
+        return "measuring the time left" if seconds is None else f"about {duration(seconds)} left"
+
     with Progress(
         *columns, console=Console(stderr=True), disable=not sys.stderr.isatty(), redirect_stdout=False
     ) as bar:
         task = bar.add_task("", total=total)
 
-        def advance(weight: float = 1) -> None:
-            nonlocal done, spent, last_line
-            done, spent, now = done + 1, spent + weight, time.monotonic()
-            left = f"about {duration((now - started) * max((cost or total) - spent, 0) / spent)} left"
-            bar.update(task, completed=done, description=left)
-            if bar.disable and now - last_line >= SECONDS_BETWEEN_LINES:
-                say(f"{description}: {done}/{total}, {left}")
-                last_line = now
+        def advance() -> None:
+            nonlocal done, last_line
+            done += 1
+            if not bar.disable:
+                bar.update(task, completed=done, description=time_left())
+            elif time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+                say(f"{description}: {done}/{total}, {time_left()}")
+                last_line = time.monotonic()
 
         yield advance

@@ -14,15 +14,21 @@ def check(
 ) -> None:
     """Read and check the cohort; train nothing."""
     from adpatch._util.console import say
+    from adpatch._util.tables import write_csv
+    from adpatch.execution.inputs import cohort_tables
+    from adpatch.execution.shelf import shelve_first_release
     from adpatch.execution.study import open_study
     from adpatch.report.render.terminal import format_cohort
 
     with open_study(suite, data, out, work, settings or (), training=False) as study:
-        study.write_cohorts()
+        resolved = study.suite
+        shelve_first_release(study.folder)  # before its cohort.csv is replaced
+        for name, table in cohort_tables(study.datasets).items():
+            write_csv(table, study.folder / f"{name}.csv")
         _write_box(study, study.folder / "box.png")
         say(f"Who is in and out, and a picture of the box: cohort.csv, exclusions.csv and box.png in {study.folder}")
-        study.splits_table()  # refuses a cohort that cannot be split
-        print("\n\n".join(format_cohort(each, study.suite) for each in (study.dataset, study.test_dataset) if each))
+        say(f"Splits: {len(study.splits)}, with both classes in every part")
+        print("\n\n".join(format_cohort(each, resolved) for each in study.datasets))
 
 
 def _write_box(study: "Study", path: Path) -> None:

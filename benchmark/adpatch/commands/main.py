@@ -1,6 +1,8 @@
 """Reads the command line, and turns errors into exit codes."""
 
 import sys
+from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +13,7 @@ from adpatch.commands.doctor import doctor
 from adpatch.commands.gate.command import compare
 from adpatch.commands.plan import plan
 from adpatch.commands.prepare.command import prepare
+from adpatch.commands.process import well_behaved
 from adpatch.commands.prune import prune
 from adpatch.commands.report import report
 from adpatch.commands.run import run
@@ -60,10 +63,29 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    known = {"plugins", "--help", "-h", "--version", *(command.__name__ for command in COMMANDS)}
+    """Runs a command, and exits with its code."""
+    with well_behaved():
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    """The word `run` may be left out, so any other first word is a suite, unless it looks like a mistyped command."""
+    commands = ["plugins", *(command.__name__ for command in COMMANDS)]
+    if not arguments or arguments[0] in (*commands, "--help", "-h", "--version"):
+        return arguments
+    from adpatch.suite.layering import BUILT_IN
+
+    word, suites = arguments[0], [path.stem for path in BUILT_IN.glob("*.yaml")]
+    if word.isalpha() and not Path(word).is_file():
+        for nearest in get_close_matches(word.lower(), [*commands, *suites], n=1):
+            if nearest in commands:
+                raise InputError(f"{word}: is neither a command nor a suite; did you mean '{nearest}'?")
+    return ["run", *arguments]
+
+
+def _dispatch(arguments: list[str]) -> None:
     try:
-        app(["run", *arguments] if arguments and arguments[0] not in known else arguments, prog_name="adpatch-bench")
+        app(_with_command(arguments), prog_name="adpatch-bench")
     except InputError as error:
         _stop(str(error), ExitCode.BAD_INPUT)
     except IncompleteError as error:

@@ -24,7 +24,8 @@ class Executor(StrEnum):
     slurm = "slurm"
 
 
-SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A YAML file, or a built-in name such as `paper`.")]
+SUITE_HELP = "A YAML file, or a built-in name such as `paper`."
+SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help=SUITE_HELP)]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="A cohort table, a folder, `synthetic` or `oasis`.")]
 Out = Annotated[Path | None, typer.Option(help="The report's folder, safe to publish.", show_default="reports/NAME")]
 WorkFolder = Annotated[Path, typer.Option(help="The private folder: the store, and tables of participants.")]
@@ -33,7 +34,7 @@ DeviceOption = Annotated[Device, typer.Option(help="`auto` takes every NVIDIA ca
 Jobs = Annotated[int | None, typer.Option(help="Worker processes.", show_default="by cores, memory and cards")]
 On = Annotated[Executor, typer.Option(help="Where the jobs run.")]
 Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do only share I of N, counting from 0.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace a more complete report, or another cohort's.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an edited or more complete report, or another cohort's.")]
 WORK = Path(".adpatch")
 
 

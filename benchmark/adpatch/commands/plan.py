@@ -1,6 +1,7 @@
 """The `plan` command."""
 
 import json
+import textwrap
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -43,10 +44,11 @@ def plan(
 
 def _facts(study: "Study", measure: bool) -> dict[str, Any]:
     from adpatch._util.console import say
+    from adpatch.analysis.statistics import forecast
     from adpatch.execution.estimates import disk_bytes, worker_bytes
     from adpatch.report.figures.brain import draw_patches
 
-    jobs, sizes = study.jobs, study.sizes
+    jobs, sizes = study.jobs(), study.sizes
     pending, networks = study.pending(jobs), study.networks_among(jobs)
     first = {each.arm: each.patches for each in study.planned if each.repeat == 0}
     draw_patches(study.dataset, study.suite.box, first, study.folder / "patches.png")
@@ -61,6 +63,12 @@ def _facts(study: "Study", measure: bool) -> dict[str, Any]:
             for arm, size in sizes.of_arms(study.planned).items()
         },
     }
+    tests = {tuple(split.test) for split in study.splits}
+    if len(first) > 1 and len(tests) > 1:
+        positive, people = int(study.labels.sum()), len(study.labels)
+        share = sum(map(len, tests)) / len(tests) / people
+        power = forecast(positive, people - positive, share, len(study.splits))
+        facts["power"] = {"detectable_auc": power.detectable, "explanation": power.sentence}
     if measure:
         facts |= {"seconds": study.estimate(jobs, pending), "workers": study.engine.workers}
     return facts
@@ -83,6 +91,8 @@ def _as_text(facts: dict[str, Any]) -> str:
         f"Memory: up to about {facts['worker_memory_gb']:.1f} GB a worker",
         f"Disk: {facts['disk_gb']:.1f} GB before compression",
     ]
+    if "power" in facts:
+        lines.append(textwrap.fill(f"Power: {facts['power']['explanation']}", 110, subsequent_indent="  "))
     if facts.get("seconds") is not None:
         lines.append(
             f"Time: {duration(facts['seconds'])} of training on {facts['workers']} workers, if none stops early"

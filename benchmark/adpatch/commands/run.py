@@ -50,9 +50,11 @@ def run(
 
 
 def show(outcome: "Outcome") -> None:
+    from adpatch._util.console import say
     from adpatch.execution.runner import what_is_missing
     from adpatch.report.render.terminal import format_report
 
-    print(format_report(outcome.results, outcome.tables))
+    print(format_report(outcome.results, outcome.tables), flush=True)
+    say(f"\nReport: {outcome.report}")
     if not outcome.complete:
         raise IncompleteError(what_is_missing(outcome.results))

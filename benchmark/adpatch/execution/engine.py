@@ -12,6 +12,7 @@ from adpatch.execution.estimates import Count
 from adpatch.execution.job import Failure, Job
 from adpatch.execution.keys import chosen_backend
 from adpatch.execution.meter import processor
+from adpatch.execution.shelf import Inventory
 from adpatch.execution.workers import devices, local, slurm
 from adpatch.execution.workers.pool import Died
 from adpatch.suite.settings import Suite
@@ -39,15 +40,17 @@ class Engine:
     """The device and the workers of one study.
 
     With `training=False`, the engine only names the device, so that stored fits can be found on a machine without it.
-    `last` is the environment of the suite's last run, which then gives the defaults.
+    `last` is the inventory of the suite's last run, which then gives the defaults.
     """
 
-    def __init__(self, suite: Suite, store: Store, placement: Placement, training: bool, last: dict[str, Any]) -> None:
+    def __init__(
+        self, suite: Suite, store: Store, placement: Placement, training: bool, last: Inventory | None
+    ) -> None:
         self.suite, self.store, self.placement = suite, store, placement
         self.cluster = suite.slurm if placement.on == "slurm" else None
-        self.workers = last.get("workers", 1)
+        self.workers = last.workers if last else 1
         self.cards: list[devices.Card] = []
-        self.device = last.get("device", "auto") if placement.device == "auto" else placement.device
+        self.device = last.device if last and placement.device == "auto" else placement.device
         if self.cluster:
             slurm.require_slurm()
             if self.device == "auto":
@@ -56,7 +59,7 @@ class Engine:
             cards = devices.find_cards(placement.device, insist=training and not suite.is_rehearsal)
             self.device = "gpu" if cards else "cpu"
             self.cards = cards if training else []
-        self.backend = chosen_backend(last.get("backend", "tensorflow"))
+        self.backend = chosen_backend(last.backend if last else "tensorflow")
         self.arithmetic = devices.Arithmetic(self.backend, suite.deterministic, suite.precision)
         self.pool = local.open_pool(self.arithmetic, self.cards, store)
 
@@ -66,8 +69,8 @@ class Engine:
         say(f"Device: {self.device.upper()} ({hardware}), with {self.backend}")
         local.require_working(self.pool, self.cards)
 
-    def choose_workers(self, needed: int, label: str) -> None:
-        """Sets the number of workers, given the bytes that the largest job needs and that job's label."""
+    def choose_workers(self, needed: int, on_card: int, label: str) -> None:
+        """Sets the number of workers, from the bytes that the largest job needs in memory and on a card."""
         available = self.cluster.memory_gb * 2**30 if self.cluster else devices.total_memory()
         if needed > available:
             more = ", or raise slurm.memory_gb" if self.cluster else ""
@@ -79,7 +82,8 @@ class Engine:
             fitting = 1 if self.device == "gpu" else min(self.cluster.cpus, int(available // needed))
             self.workers = self.placement.jobs or fitting
         else:
-            self.workers = self.pool.size = self.placement.jobs or devices.worker_count(self.cards, needed)
+            self.workers = devices.worker_count(self.cards, needed, card_memory=on_card, wanted=self.placement.jobs)
+            self.pool.size = self.workers
 
     def execute(self, jobs: Sequence[Job], folder: Path, finished: Callable[[str], None]) -> list[Failure]:
         """Does the jobs, and calls `finished` with each fit's key. A cluster's logs go below `folder`."""

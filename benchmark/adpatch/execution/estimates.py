@@ -1,11 +1,12 @@
 """What a study will need, before any training: the size of each model, and memory, disk and time."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, prod
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from adpatch.errors import InputError, OptionError
 from adpatch.execution.fitting import fit_fusion, fit_network
 from adpatch.execution.job import Fit, Job, Part, Recipe
 from adpatch.execution.planning import ArmRepeat
+from adpatch.execution.work import JobMethods
 from adpatch.registry import Registry
 from adpatch.registry.plugin import explain
 from adpatch.sampling.patches import input_shape
@@ -30,6 +32,7 @@ MAX_PARAMETERS = 2_000_000_000
 LIBRARY_BYTES = 1_000_000_000
 BYTES_PER_PARAMETER = 28  # the weight, its gradient, Adam's two moments, the best so far, and temporaries
 RESIDENT_BYTES = 3_000_000_000  # the most that the trainer holds of its inputs, copies included
+FITS_TO_LEARN_FROM = 3
 TIMED_BATCHES = 2  # of a timed epoch
 TIMED_SECONDS = 1.0  # more epochs are timed until they take this long
 
@@ -141,7 +144,12 @@ def rough_seconds(fit: Fit, job: Job, sizes: Sizes) -> float:
 
 
 def worker_bytes(job: Job, sizes: Sizes) -> int:
-    """Bytes that a worker needs."""
+    """Bytes of memory that a worker needs."""
+    return LIBRARY_BYTES + card_bytes(job, sizes)
+
+
+def card_bytes(job: Job, sizes: Sizes) -> int:
+    """Bytes that the job's largest fit needs on its device."""
     subjects = len(job.parts["train"].rows)
     needs = [
         12 * sizes.activations[fit.key] * min(fit.recipe.training.batch_size, subjects)
@@ -151,7 +159,7 @@ def worker_bytes(job: Job, sizes: Sizes) -> int:
     ]
     features = 12 * _subjects(job) * sum(sizes.feature_lengths(job))
     needs += [features + BYTES_PER_PARAMETER * sizes.parameters[fit.key] for fit in job.fusions]
-    return LIBRARY_BYTES + max(needs)
+    return max(needs)
 
 
 def disk_bytes(jobs: Iterable[Job], sizes: Sizes) -> int:
@@ -183,8 +191,7 @@ class Trial:
         training, subjects = self.fit.recipe.training, len(self.job.parts["train"].rows)
         share = min(TIMED_BATCHES * training.batch_size / subjects, 1)
         job = replace(self.job, parts={name: _share(part, share) for name, part in self.job.parts.items()})
-        recipe = self.fit.recipe
-        method = Registry(job.plugins).create(recipe.kind, recipe.name, recipe.options)
+        method = JobMethods(job)
         first, (once, history) = self._time(method, job, 1)[0], self._time(method, job, 1)
         if not history:  # it has no epochs
             return once / share, first - once
@@ -196,12 +203,13 @@ class Trial:
         steps = ceil(subjects / training.batch_size) / ceil(len(job.parts["train"].rows) / training.batch_size)
         return rest + epoch * training.epochs * steps, first - once
 
-    def _time(self, method: Any, job: Job, epochs: int) -> tuple[float, Sequence[Any]]:
+    def _time(self, method: JobMethods, job: Job, epochs: int) -> tuple[float, Sequence[Any]]:
         training = self.fit.recipe.training.model_copy(update={"epochs": epochs, "patience": None})
         fit = replace(self.fit, recipe=replace(self.fit.recipe, training=training))
         if fit.patch:
-            started = time.perf_counter()
-            history = fit_network(method, fit, job)[0]
+            with method.guarded(fit) as (network, guard):
+                started = time.perf_counter()
+                history = fit_network(network, fit, job, guard.watch)[0]
         else:
             rng = np.random.default_rng(0)
             counts = {name: len(part.rows) for name, part in job.parts.items()}
@@ -209,8 +217,9 @@ class Trial:
             features = [
                 {name: rng.random((n, k), np.float32) for name, n in counts.items()} for k in self.feature_lengths
             ]
-            started = time.perf_counter()
-            history = fit_fusion(method, fit, job, scores, features)[0]
+            with method.guarded(fit) as (fusion, _):
+                started = time.perf_counter()
+                history = fit_fusion(fusion, fit, job, scores, features)[0]
         return time.perf_counter() - started, history
 
 
@@ -222,11 +231,8 @@ def measured_seconds(
     kinds: dict[str, str] = {}
     for job in jobs:
         for fit in job.fits:
-            shape = shape_of(fit, job) if fit.patch else sizes.feature_lengths(job)
-            recipe = fit.recipe
             if fit.key in pending:
-                training = recipe.training.batch_size, recipe.training.epochs, len(job.parts["train"].rows)
-                kinds[fit.key] = digest(recipe.source, recipe.options, training, shape)
+                kinds[fit.key] = _kind_of(fit, job, sizes)
                 trials.setdefault(kinds[fit.key], Trial(job, fit, sizes.feature_lengths(job)))
     timed = dict(zip(trials, run(list(trials.values())), strict=True))
     if not all(isinstance(result, tuple) for result in timed.values()):
@@ -241,6 +247,47 @@ def measured_seconds(
         return max(networks, default=0) * ceil(len(networks) / workers) + sum(fusions)
 
     return max([total / workers, *map(longest_chain, jobs)])
+
+
+class TimeLeft:
+    """The time that a run still needs. It learns from the fits that have finished, so it allows for early stopping."""
+
+    def __init__(self, jobs: Sequence[Job], pending: set[str], sizes: Sizes, workers: int) -> None:
+        self.workers = workers
+        # For each fit: its groups, from the narrowest to the widest, and its rough seconds.
+        self.waiting = {
+            fit.key: ((_kind_of(fit, job, sizes), fit.recipe.kind, "all"), rough_seconds(fit, job, sizes))
+            for job in jobs
+            for fit in job.fits
+            if fit.key in pending
+        }
+        self.ratios: dict[str, list[float]] = defaultdict(list)  # of measured to rough seconds, by group
+
+    def finish(self, key: str, seconds: float) -> None:
+        groups, rough = self.waiting.pop(key)
+        for group in groups:
+            self.ratios[group].append(seconds / rough)
+
+    def rough_seconds(self) -> float:
+        """Before anything is measured, and if no fit stops early."""
+        return sum(rough for _, rough in self.waiting.values()) / self.workers
+
+    def seconds(self) -> float | None:
+        """None until a few fits have finished. The median passes over a worker's first fit, which also compiles."""
+        known = {group: median(ratios) for group, ratios in self.ratios.items() if len(ratios) >= FITS_TO_LEARN_FROM}
+        if not known:
+            return None
+        left = sum(
+            rough * next(known[group] for group in groups if group in known) for groups, rough in self.waiting.values()
+        )
+        return left / self.workers
+
+
+def _kind_of(fit: Fit, job: Job, sizes: Sizes) -> str:
+    """Equal for fits whose epochs take equally long."""
+    recipe, shape = fit.recipe, shape_of(fit, job) if fit.patch else sizes.feature_lengths(job)
+    training = recipe.training.batch_size, recipe.training.epochs, len(job.parts["train"].rows)
+    return digest(recipe.source, recipe.options, training, shape)
 
 
 def _share(part: Part, share: float) -> Part:

@@ -1,13 +1,14 @@
 """Fits one network or fusion, and scores every part with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from adpatch._util.hashing import seeded_for_plugin
-from adpatch.contracts import Crops, Encodings, Epoch, Fusion, Network, Patch
+from adpatch.contracts import Crops, Encodings, Epoch, Fusion, Network, Patch, VolumeStack
 from adpatch.errors import DivergedError, FitError
 from adpatch.execution.job import Fit, Job, Part
 from adpatch.sampling.patches import crop
@@ -17,10 +18,13 @@ Arrays = dict[str, np.ndarray]  # by part
 NO_LABELS = np.empty(0, int)
 
 
-def fit_network(network: Network, fit: Fit, job: Job) -> tuple[Sequence[Epoch], Arrays, Arrays]:
-    """The history, the probabilities and the features."""
+def fit_network(
+    network: Network, fit: Fit, job: Job, watch: Callable[[VolumeStack], VolumeStack] = lambda volumes: volumes
+) -> tuple[Sequence[Epoch], Arrays, Arrays]:
+    """The history, the probabilities and the features. The training volumes pass through `watch`."""
     assert fit.patch is not None
     train, validation = (crops(job.parts[name], fit.patch, job.downsample, True) for name in ("train", "validation"))
+    train = replace(train, volumes=watch(train.volumes))
     fitted = network.fit(train, validation, fit.recipe.training, seeded_for_plugin(fit.seed))
     probabilities, features = {}, {}
     # Part by part, so that not even a statistic of the test set can reach the features that a fusion trains on.

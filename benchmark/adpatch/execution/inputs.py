@@ -1,17 +1,18 @@
-"""Reads and checks what a study is made from: its suite, its plugins and its cohorts."""
+"""Reads and checks what a study is made from: its cohorts, and any splits that the user gives."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from adpatch._util.console import say
 from adpatch._util.store import Store
 from adpatch.cohort.assemble import load_cohort
+from adpatch.cohort.people import Cohort
 from adpatch.errors import InputError
-from adpatch.registry import Registry
+from adpatch.sampling import given_splits
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.suite.load import load_suite
-from adpatch.suite.method_options import resolve_methods
 from adpatch.suite.settings import Suite
 from adpatch.volumes.build import load_dataset
 from adpatch.volumes.dataset import Dataset
@@ -22,53 +23,72 @@ REHEARSAL_NOTICE = (
 )
 
 
-def read_suite(name: str | Path, data: str | Path | None, settings: Sequence[str]) -> tuple[Suite, Registry]:
-    suite = load_suite(name, data=data, settings=settings)
-    registry = Registry(suite.plugins)
-    return resolve_methods(suite, registry), registry
-
-
-def read_cohorts(suite: Suite, store: Store) -> tuple[Dataset, Dataset | None]:
+def read_cohorts(suite: Suite, store: Store) -> list[Dataset]:
     """The cohort to split, and the second cohort if there is one."""
     assert suite.data is not None
     if suite.is_rehearsal:
         say(REHEARSAL_NOTICE)
-    dataset = _dataset(suite, suite.data, suite.cohort, store)
-    return dataset, _second_dataset(suite, dataset, store)
+    first = _dataset(suite, suite.data, suite.cohort, store)
+    return [first, _second_dataset(suite, first, store)] if suite.test_data else [first]
 
 
-def _dataset(suite: Suite, data: str, settings: CohortSettings, store: Store, seed_offset: int = 0) -> Dataset:
+def read_given_splits(suite: Suite, cohort: Cohort) -> dict[str, np.ndarray]:
+    """The repeats of `split.file` or `split.by`, or none. A cohort that has splits of its own must follow them."""
+    file = suite.split.file and suite.path(suite.split.file, "split", "file")
+    if not file and "split" in cohort.subjects:
+        raise InputError(
+            f"{suite.where('split')}: the cohort's table assigns people to parts, and other splits would train on its "
+            "held-out people. To follow it, name that table in `split.file`. To ignore it, set "
+            "`cohort.columns.split: null`"
+        )
+    try:
+        if file:
+            given = given_splits.from_file(file, cohort, suite.cohort)
+        else:
+            given = given_splits.by_site(cohort) if suite.split.by else {}
+    except InputError as error:
+        where = suite.where("split", "file" if file else "by")
+        raise InputError(*(f"{where}: {problem}" for problem in error.problems)) from error
+    if given:
+        unused = int(np.all([parts == "" for parts in given.values()], axis=0).sum())
+        say(f"Repeats: {len(given)}, as `split` gives them" + (f"; {unused} people are in none" if unused else ""))
+    return given
+
+
+def cohort_tables(datasets: Sequence[Dataset]) -> dict[str, pd.DataFrame]:
+    tables = {}
+    for prefix, dataset in zip(("", "test_"), datasets, strict=False):
+        tables |= {f"{prefix}cohort": dataset.cohort.subjects, f"{prefix}exclusions": dataset.cohort.exclusions}
+    return tables
+
+
+def _dataset(suite: Suite, data: str, settings: CohortSettings, store: Store, second: bool = False) -> Dataset:
     if data == "synthetic":
         from adpatch.volumes.synthetic import synthetic_dataset  # SciPy loads slower than a cached cohort does
 
-        synthetic = suite.synthetic.model_copy(update={"seed": suite.synthetic.seed + seed_offset})
-        dataset = synthetic_dataset(synthetic, suite.box, store)
+        dataset = synthetic_dataset(suite.synthetic, suite.box, store, second=second)
     else:
         dataset = load_dataset(load_cohort(data, settings, store.root / "downloads"), suite.box, settings, store)
     labels = dataset.cohort.subjects["label"]
     say(
         f"Data: {'the SYNTHETIC cohort' if data == 'synthetic' else data}, {labels.sum()} {'/'.join(settings.positive)}"
-        f" and {(labels == 0).sum()} {'/'.join(settings.negative)}; {len(dataset.cohort.exclusions)} items excluded"
+        f" and {(labels == 0).sum()} {'/'.join(settings.negative)}; {dataset.cohort.people_left_out} people left out"
     )
     for warning in dataset.warnings:
         say(f"Warning: {warning}")
     return dataset
 
 
-def _second_dataset(suite: Suite, first: Dataset, store: Store) -> Dataset | None:
-    # A rehearsal reads no real data, so its second cohort is synthetic too.
-    data = "synthetic" if suite.is_rehearsal and suite.test_data else suite.test_data
-    if data is None:
-        return None
-    from adpatch.volumes.pair import differences, shared_people
+def _second_dataset(suite: Suite, first: Dataset, store: Store) -> Dataset:
+    from adpatch.volumes.checks import check_second_cohort
 
-    second = _dataset(suite, data, suite.test_cohort, store, seed_offset=1)
-    if len(shared := shared_people(first, second)):
-        raise InputError(
-            f"{suite.where('test_data')}: {len(shared)} of its people, by ID or by image, are also in the training "
-            f"cohort ({', '.join(shared[:5])}); remove them from one, or if only the IDs coincide, rename them"
-        )
-    warnings = list(differences(first, second))
+    # A rehearsal reads no real data, so its second cohort is synthetic too.
+    data = "synthetic" if suite.is_rehearsal else str(suite.test_data)
+    second = _dataset(suite, data, suite.test_cohort, store, second=True)
+    try:
+        warnings = check_second_cohort(first, second, [*suite.cohort.twins, *suite.test_cohort.twins])
+    except InputError as error:
+        raise InputError(*(f"{suite.where('test_data')}: {problem}" for problem in error.problems)) from error
     for warning in warnings:
         say(f"Warning: {warning}")
     return replace(second, warnings=(*second.warnings, *warnings))

@@ -59,3 +59,4 @@ class Failure:
     detail: str = ""  # may name paths and people
     disk_full: bool = False
     diverged: bool = False
+    spoils_worker: bool = False  # it ran out of memory, or its device may be broken

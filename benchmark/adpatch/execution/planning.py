@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adpatch._util.hashing import digest, seeded, seeded_for_plugin
+from adpatch._util.hashing import code_digest, digest, seeded, seeded_for_plugin
 from adpatch.contracts import Patch, Training, TrainingSet
-from adpatch.errors import InputError, OptionError
+from adpatch.errors import InputError, LeakError, OptionError
+from adpatch.execution.cherry_picking import refuse_picked
+from adpatch.execution.fitting import crops
+from adpatch.execution.guard import Guard
 from adpatch.execution.job import Fit, Job, Part, Recipe
-from adpatch.execution.keys import method_source, software
+from adpatch.execution.keys import SAMPLING_CODE, software
+from adpatch.execution.shelf import Shelved, studies_in
 from adpatch.registry.plugin import explain
-from adpatch.sampling.patches import crop, sample
+from adpatch.sampling.patches import sample
 from adpatch.sampling.splits import Split
-from adpatch.suite.method_options import options_of
+from adpatch.suite.method_options import files_among, options_of
 from adpatch.suite.settings import MethodChoice, Tuned
 from adpatch.volumes.dataset import Dataset
 
@@ -35,6 +39,7 @@ class ArmRepeat:
     tested_on: str  # a fingerprint of its test set
     job: Job
     ingredients: dict[str, str]  # hashes of what its keys are made of, named for users
+    learned: bool  # whether its sampler read the training set
 
     @property
     def patches(self) -> list[Patch]:
@@ -45,7 +50,7 @@ class Planner:
     def __init__(self, study: "Study", device: str, backend: str) -> None:
         self.study, self.suite, self.device = study, study.suite, device
         self.software = software(backend)
-        self.labels = study.dataset.cohort.subjects["label"].to_numpy()
+        self.labels = study.labels
         self._sources: dict[str, str] = {}
 
     def plan(self, arms: Iterable[str]) -> list[ArmRepeat]:
@@ -80,9 +85,11 @@ class Planner:
         }
         shared = digest(ingredients)
         places = [(patch.corner, patch.size) for patch in patches]
+        seeds = [digest(self.suite.seed, *seed, "network", place) for place in places]
+        # The key holds the seed itself, so it follows whatever code makes seeds.
         return [
-            Fit(digest(shared, place), digest(self.suite.seed, *seed, "network", place), recipe, patch)
-            for patch, place in zip(patches, places, strict=True)
+            Fit(digest(shared, place, own_seed), own_seed, recipe, patch)
+            for patch, place, own_seed in zip(patches, places, seeds, strict=True)
         ], ingredients
 
     def part(self, dataset: Dataset, rows: np.ndarray, labels: Iterable[int] = ()) -> Part:
@@ -92,7 +99,7 @@ class Planner:
 
     @cached_property
     def _voxels(self) -> str:
-        return digest([dataset.digests for dataset in (self.study.dataset, self.study.test_dataset) if dataset])
+        return digest([dataset.digests for dataset in self.study.datasets])
 
     def _arm_repeat(self, name: str, repeat: int) -> ArmRepeat:
         suite, arm = self.suite, self.suite.arms[name]
@@ -100,20 +107,20 @@ class Planner:
         tested_on = digest(self.study.dataset.fingerprint, rows.test.tolist())
         tuned = self._tuned(name, repeat, tested_on)
         parts = self._parts(rows, repeat, arm.shuffle_labels)
-        patches = self._patches(name, repeat, parts["train"], tested_on)
+        patches, learned = self._patches(name, repeat, parts["train"], tested_on)
         choice = arm.network.model_copy(update=tuned.network)
         network = self.recipe("network", choice, suite.capped(arm.training, tuned.training))
         networks, ingredients = self.networks(network, patches, parts, repeat)
 
         recipe = self.recipe("fusion", arm.fusion, arm.fusion_training)
-        key = digest([fit.key for fit in networks], _ingredients(recipe))
-        fusion = Fit(key, digest(suite.seed, repeat, "fusion"), recipe)
+        seed = digest(suite.seed, repeat, "fusion")
+        fusion = Fit(digest([fit.key for fit in networks], _ingredients(recipe), seed), seed, recipe)
         ingredients |= _ingredients(recipe) | {"the patches": digest([patch.model_dump() for patch in patches])}
         label = f"{name}, repeat {repeat}"
         job = Job(
             label, self.study.store.work, suite.plugins, self.software, parts, suite.downsample, networks, [fusion]
         )
-        return ArmRepeat(name, repeat, rows, tested_on, job, ingredients)
+        return ArmRepeat(name, repeat, rows, tested_on, job, ingredients, learned)
 
     def _tuned(self, name: str, repeat: int, tested_on: str) -> Tuned:
         per_repeat = self.suite.arms[name].per_repeat
@@ -137,25 +144,53 @@ class Planner:
             parts["second"] = self.part(second, np.arange(len(second.digests)))
         return parts
 
-    def _patches(self, name: str, repeat: int, train: Part, tested_on: str) -> list[Patch]:
+    def training_set(self, train: Part, repeat: int, tested_on: str) -> TrainingSet:
+        """What a sampler is given."""
+        box = self.suite.box
+        whole = crops(train, Patch(corner=(0, 0, 0), size=box.shape), 1, labelled=True)
+        return TrainingSet(box.shape, box.affine, whole.labels, whole.volumes, repeat, tested_on, whole.covariates)
+
+    def _patches(self, name: str, repeat: int, train: Part, tested_on: str) -> tuple[list[Patch], bool]:
+        """An arm's patches in one repeat, and whether its sampler read the training set."""
         choice, box, store = self.suite.arms[name].sampler, self.suite.box, self.study.store
         seed = self.suite.seed, repeat, "sampler"
-        method = choice.options, self._source("sampler", choice), self.software["library versions"]["numpy"]
-        key = digest(method, tested_on, train.rows, train.labels, self._voxels, box.model_dump(), seed)
+        method = choice.options, self._source("sampler", choice), box.model_dump()
+        people = tested_on, train.rows, train.labels, train.covariates, self._voxels
+        key = digest(method, people, seed, self._sampling_code)
         with store.claim(key):  # so that shards agree, even on a sampler that ignores its seed
             if entry := store.load("patches", key):
-                return [Patch(**patch) for patch in entry.meta]
-            volumes = crop(train.volumes, train.rows, Patch(corner=(0, 0, 0), size=box.shape))
-            training_set = TrainingSet(box.shape, box.affine, np.array(train.labels), volumes, repeat, tested_on)
-            patches = self._sample(name, training_set, seeded_for_plugin(*seed))
-            store.save("patches", key, [patch.model_dump() for patch in patches])
-        return patches
+                patches, learned = [Patch(**patch) for patch in entry.meta], bool(entry.arrays["learned"])
+            else:
+                guard = Guard(store, self.study.registry, "sampler", choice.name, method, train)
+                patches = self._sample(name, self.training_set(train, repeat, tested_on), seed, guard)
+                learned = guard.looked
+                store.save("patches", key, [patch.model_dump() for patch in patches], learned=learned)
+        if not learned and files_among(self.study.registry.create("sampler", choice.name, choice.options)):
+            try:
+                refuse_picked(patches, box.affine, tested_on, self._studies_of_these_people)
+            except InputError as error:
+                raise InputError(f"{self.suite.where('arms', name, 'sampler')}: {error}") from error
+        return patches, learned
 
-    def _sample(self, name: str, train: TrainingSet, rng: np.random.Generator) -> list[Patch]:
+    @cached_property
+    def _sampling_code(self) -> tuple[str, str]:
+        return code_digest(*SAMPLING_CODE), self.software["library versions"]["numpy"]
+
+    @cached_property
+    def _studies_of_these_people(self) -> list[Shelved]:
+        people = set(self.study.people)
+        return [each for each in studies_in(self.study.store.work) if not people.isdisjoint(each.inventory.people)]
+
+    def _sample(self, name: str, train: TrainingSet, seed: tuple[object, ...], guard: Guard) -> list[Patch]:
         choice, where = self.suite.arms[name].sampler, ("arms", name, "sampler")
         try:
-            with redirect_stdout(sys.stderr):
-                return sample(self.study.registry.create("sampler", choice.name, choice.options), train, rng)
+            with guard, redirect_stdout(sys.stderr):
+                sampler = self.study.registry.fresh("sampler", choice.name, choice.options)
+                return sample(sampler, replace(train, volumes=guard.watch(train.volumes)), seeded_for_plugin(*seed))
+        except LeakError as error:
+            raise InputError(
+                f"{self.suite.where(*where)}: '{choice.name}' is refused: {error}. {error.advice}"
+            ) from error
         except OptionError as error:
             raise InputError(f"{self.suite.where(*where, error.option)}: {error.message}") from error
         except InputError as error:
@@ -166,7 +201,7 @@ class Planner:
     def _source(self, kind: str, choice: MethodChoice) -> str:
         key = digest(kind, choice.model_dump())
         if key not in self._sources:
-            self._sources[key] = method_source(self.study.registry, kind, choice.name, choice.options)
+            self._sources[key] = self.study.registry.source(kind, choice.name, choice.options)
         return self._sources[key]
 
     def _lacking_covariates(self, name: str) -> list[str]:
@@ -174,7 +209,7 @@ class Planner:
         for kind in ("network", "fusion"):
             choice = getattr(self.suite.arms[name], kind)
             needed = self.study.registry.create(kind, choice.name, choice.options).covariates
-            for dataset in filter(None, (self.study.dataset, self.study.test_dataset)):
+            for dataset in self.study.datasets:
                 lacking = dataset.cohort.covariates.reindex(columns=list(needed)).isna().sum()
                 problems += [
                     f"{self.suite.where('arms', name, kind)}: '{choice.name}' needs everyone's {covariate}, and "

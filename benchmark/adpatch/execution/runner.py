@@ -1,7 +1,6 @@
-"""A run from end to end: check, plan, train, report."""
+"""From a study to its report: by training it, or from what the work folder holds."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +10,19 @@ from typing import Any
 import pandas as pd
 
 from adpatch._util.console import say
+from adpatch._util.store import Store
 from adpatch.analysis.results import Results
 from adpatch.errors import IncompleteError, InputError, did_you_mean
-from adpatch.execution import ledger
-from adpatch.execution.collect import collect
+from adpatch.execution import first_release
+from adpatch.execution.collect import collect, splits_table
 from adpatch.execution.engine import Placement
-from adpatch.execution.planning import merged_jobs
+from adpatch.execution.job import Failure
+from adpatch.execution.record import read_record
+from adpatch.execution.recording import explain_outdated, find_recorded, record_run
+from adpatch.execution.shelf import FIRST_RELEASE, Shelved, find_named
 from adpatch.execution.study import Study, open_study
 from adpatch.report.write import check_destination, write_report
+from adpatch.suite.settings import Suite
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Outcome:
     results: Results
     tables: dict[str, pd.DataFrame]
     complete: bool  # whether all that was asked for has finished
+    report: Path
 
 
 def run(
@@ -41,54 +46,148 @@ def run(
     on: str = "local",
     force: bool = False,
 ) -> dict[str, pd.DataFrame]:
-    """Runs a suite as the command does, and returns its tables. `settings` maps dotted keys to values.
+    """Trains a suite and writes its report, as `adpatch-bench run` does. Finished fits are not trained again.
 
-    Raises `InputError` for bad input, and `IncompleteError`, after writing the report, if a fit failed.
+    Args:
+        suite: A YAML file, or the name of a built-in suite such as `"paper"`.
+        data: A cohort table, a folder of maps, `"synthetic"` or `"oasis"`. By default the suite's own. If the suite
+            names none either, the run is a rehearsal.
+        out: The folder for the report, which is safe to publish. By default `reports/<name>`.
+        work: The private folder, for the store and the tables of participants. By default `.adpatch`.
+        settings: Dotted keys of the suite and their values, as with `--set`.
+        only: The arms to train. By default all.
+        device: `"cpu"`, `"gpu"`, or `"auto"`, which takes the NVIDIA cards if there are any.
+        jobs: The number of worker processes. By default the cores, the memory and the cards decide.
+        on: `"local"` or `"slurm"`.
+        force: Replace a report that was edited, is more complete, or is of another cohort.
+
+    Returns:
+        The suite's tables by their keys, as the report's CSV files hold them.
+
+    Raises:
+        InputError: If the input is bad. Nothing was trained.
+        IncompleteError: If a fit failed. The report is written first, and says what is missing.
+
+    Example:
+        ```python
+        tables = adpatch.run("paper", data="cohort.csv", settings={"repeats": 5})
+        print(tables["table3"])
+        ```
     """
-    overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
-    with open_study(suite, data, out, work, overrides, Placement(device, jobs, on), reporting=True) as study:
+    with open_study(
+        suite, data, out, work, as_settings(settings), Placement(device, jobs, on), reporting=True
+    ) as study:
         outcome = run_study(study, only, force)
     assert outcome is not None
     if not outcome.complete:
         raise IncompleteError(what_is_missing(outcome.results))
+    say(f"Report: {outcome.report}")
     return outcome.tables
 
 
+def as_settings(settings: Mapping[str, Any] | None) -> list[str]:
+    """Python values as `--set` takes them."""
+    return [f"{key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
+
+
 def run_study(study: Study, only: Sequence[str] = (), force: bool = False) -> Outcome | None:
-    """None for a shard, which leaves the report to `report_study`."""
-    arms, shard = _selected(study, only), study.placement.shard
-    check = partial(
-        check_destination, study.out, study.dataset, force=force, suite=study.suite, second=study.test_dataset
-    )
-    if not shard:
+    """Trains and reports. A shard returns None, and leaves the report to the `report` command."""
+    arms = _selected(study.suite, only)
+    if not study.placement.shard:
+        check = partial(
+            check_destination, study.out, study.dataset, force=force, suite=study.suite, second=study.test_dataset
+        )
         check()
-    _warn_unless_mounted(study)
-    jobs = merged_jobs(each for each in study.planned if each.arm in arms)
-    study.sizes.architectures(study.planned)
-    if only and not shard:
-        check(complete=study.pending(study.jobs) <= study.pending(jobs))
-    _explain_outdated(study)
-    study.write_cohorts()
-    study.write_private("splits.csv", study.splits_table())
-    trained, failures = study.train(jobs, "run")
-    study.close()
-    if shard:
-        if left := study.pending(study.share(jobs)):
-            raise IncompleteError(f"{len(left)} fits of this shard are not done; mend the cause and run it again.")
-        say("This shard is done. When all are, `adpatch-bench report` with the same suite and data writes the report.")
-        return None
-    return _report(study, collect(study, trained, failures), arms, force)
+        if only:
+            check(complete=study.pending(study.jobs()) <= study.pending(study.jobs(arms)))
+        return publish(gather(*train_study(study, arms)), study.out, force, arms)
+    train_study(study, arms)
+    if left := study.pending(study.share(study.jobs(arms))):
+        raise IncompleteError(f"{len(left)} fits of this shard are not done; mend the cause and run it again.")
+    say("This shard is done. When all are, `adpatch-bench report` with the same suite and data writes the report.")
+    return None
 
 
-def report_study(study: Study, force: bool = False) -> Outcome:
-    """The report from whatever has finished."""
-    _explain_outdated(study)
-    return _report(study, collect(study), list(study.suite.arms), force)
+def train_study(study: Study, arms: Sequence[str] = ()) -> tuple[Shelved, list[Failure]]:
+    """Records the study and then trains it, so that even a run that is killed keeps its fits from being pruned."""
+    jobs = study.jobs(arms)
+    pending = study.pending(jobs)
+    study.choose_workers(jobs, pending)
+    explain_outdated(study, pending)
+    shelved = record_run(study, pending)
+    say(f"Study: {shelved.name}")
+    return shelved, study.train(jobs, pending)
 
 
-def _explain_outdated(study: Study) -> None:
-    for explanation in ledger.why_outdated(study, study.planned, study.pending(study.jobs)):
-        say(explanation)
+def gather(shelved: Shelved, failures: Sequence[Failure] = (), presented_as: Suite | None = None) -> Results:
+    """A recorded study's results. Its private tables are brought up to date too."""
+    record, store = read_record(shelved.folder), Store(shelved.work)
+    assert record is not None
+    results = collect(record, record.suite(presented_as), record.datasets(shelved.folder, store.root), store, failures)
+    # If a finished study's fits were damaged since, its tables are the better copy.
+    if results.missing.empty or not shelved.inventory.finished:
+        names = "predictions", "patch_predictions", "test_predictions"
+        try:
+            shelved.keep_tables({name: table for name in names if (table := getattr(results, name)) is not None})
+        except OSError:
+            if not any(failure.disk_full for failure in failures):
+                raise
+            raise IncompleteError(what_is_missing(results)) from None
+    if results.missing.empty:
+        shelved.finish()
+    shelved.show_as_latest()
+    return results
+
+
+def stored_results(study: Study) -> tuple[Shelved, Results]:
+    """The latest stored study of this suite on this cohort, whatever software made it."""
+    if found := find_recorded(study):
+        _introduce(found[0])
+        return found[0], gather(found[0], presented_as=study.written)
+    for shelved in reversed(study.earlier):
+        if shelved.from_first_release and first_release.was_planned_as(
+            shelved, study.planned, splits_table(study.splits, study.dataset)
+        ):
+            _introduce(shelved)
+            return shelved, first_release.rebuild(shelved, study.suite, study.store, study.datasets, study.planned)
+    # No run had these settings, but others may have trained the same fits.
+    jobs = study.jobs()
+    if len(study.pending(jobs)) < len({fit.key for job in jobs for fit in job.fits}):
+        shelved = record_run(study, ())
+        return shelved, gather(shelved)
+    others = "".join(f"\n  --study {each.name}  ({each.inventory.last_run:%Y-%m-%d})" for each in study.earlier)
+    raise IncompleteError(
+        f"Nothing has been trained with these settings and data in {study.store.work}; run the suite first."
+        + (f" To report one of its other studies, add:{others}" if others else "")
+    )
+
+
+def named_results(name: str, work: Path, suite: Suite | None = None) -> Results:
+    """The results of the study of this name, without its data or its plugins. Only 0.1.0's studies need `suite`."""
+    shelved = find_named(work, name)
+    if shelved.inventory.command != "run":
+        raise InputError(f"--study {name}: is a grid search, which has no report; its scores are in {shelved.folder}")
+    _introduce(shelved)
+    if not shelved.from_first_release:
+        return gather(shelved)
+    if suite is None:
+        raise InputError(
+            f"--study {name}: release {FIRST_RELEASE} did not record its settings; "
+            "give its SUITE too, with the --data and --set that it ran with"
+        )
+    return first_release.rebuild(shelved, suite, Store(work))
+
+
+def publish(results: Results, out: Path, force: bool, arms: Sequence[str] = ()) -> Outcome:
+    """Writes the report. `arms` are those that must have finished, by default all."""
+    complete = not results.missing["arm"].isin(arms or list(results.suite.arms)).any()
+    try:
+        tables = write_report(results, out, force=force)
+    except InputError as error:
+        if complete:
+            raise
+        raise IncompleteError(f"{what_is_missing(results)}\n{error}") from error
+    return Outcome(results, tables, complete, out / "report.html")
 
 
 def what_is_missing(results: Results) -> str:
@@ -99,34 +198,13 @@ def what_is_missing(results: Results) -> str:
     return "\n".join(["Incomplete. Finished fits are kept, and the same run goes on from them. Missing:", *lines])
 
 
-def _report(study: Study, results: Results, arms: Sequence[str], force: bool) -> Outcome:
-    study.write_private("predictions.csv", results.predictions)
-    study.write_private("patch_predictions.csv", results.patch_predictions)
-    if results.test_predictions is not None:
-        study.write_private("test_predictions.csv", results.test_predictions)
-    complete = not results.missing["arm"].isin(arms).any()
-    try:
-        tables = write_report(results, study.out, force=force)
-    except InputError as error:
-        if complete:
-            raise
-        raise IncompleteError(f"{what_is_missing(results)}\n{error}") from error
-    say(f"Report: {study.out / 'report.html'}")
-    return Outcome(results, tables, complete)
+def _introduce(shelved: Shelved) -> None:
+    inventory = shelved.inventory
+    say(f"Study: {shelved.name}, made by adpatch-bench {inventory.release} on {inventory.created:%Y-%m-%d}")
 
 
-def _selected(study: Study, only: Sequence[str]) -> list[str]:
-    suite = study.suite
+def _selected(suite: Suite, only: Sequence[str]) -> list[str]:
     known = [*suite.arms, *suite.best_of]
     if problems := [f"--only {arm}: no such arm runs; {did_you_mean(arm, known)}" for arm in only if arm not in known]:
         raise InputError(*problems)
     return [arm for name in only for arm in suite.best_of.get(name, [name])] or list(suite.arms)
-
-
-def _warn_unless_mounted(study: Study) -> None:
-    if not os.environ.get("ADPATCH_CONTAINER"):
-        return
-    for what, folder in (("report", study.out), ("store", study.store.work)):
-        path = folder.resolve()
-        if not any(parent.is_mount() for parent in (path, *path.parents[:-1])):
-            say(f"Warning: the {what} ({path}) is not mounted, so it will be lost with the container; add a -v.")

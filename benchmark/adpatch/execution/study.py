@@ -1,86 +1,135 @@
-"""One suite on one cohort. The study owns a run: it splits, plans, counts, finds what is pending, and trains it."""
+"""One suite on one cohort. The study owns a run: it splits, plans, counts, records, and trains what is pending."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from adpatch._util.console import duration, progress, say
-from adpatch._util.store import Store, replacing
-from adpatch._util.tables import write_csv
+from adpatch._util.hashing import code_digest, digest
+from adpatch._util.store import Store
 from adpatch.errors import InputError
-from adpatch.execution import ledger
 from adpatch.execution.engine import Engine, Placement
-from adpatch.execution.estimates import Sizes, measured_seconds, rough_seconds, worker_bytes
-from adpatch.execution.inputs import read_cohorts, read_suite
+from adpatch.execution.estimates import Sizes, TimeLeft, card_bytes, measured_seconds, rough_seconds, worker_bytes
+from adpatch.execution.inputs import read_cohorts, read_given_splits
 from adpatch.execution.job import Failure, Job
+from adpatch.execution.places import folders_of, refuse_private, require_mounted
 from adpatch.execution.planning import ArmRepeat, Planner, merged_jobs
+from adpatch.execution.shelf import Shelved, studies_in
 from adpatch.registry import Registry
 from adpatch.report.destination import require_writable
-from adpatch.sampling.splits import Split, split
-from adpatch.suite.layering import METHODS
+from adpatch.sampling.splits import Split, match, split
+from adpatch.suite.load import load_suite
+from adpatch.suite.method_options import resolve_methods
 from adpatch.suite.settings import Suite
 from adpatch.volumes.dataset import Dataset
 
 LONG_RUN_SECONDS = 3600
-REPORTED_LIBRARIES = "adpatch-bench", "scipy", "pandas", "nibabel", "nilearn", "scikit-learn", "statsmodels"
 
 
 @dataclass
 class Study:
-    """Each step is done when it is first needed, and only once."""
+    """Each step is done when it is first needed, and only once.
 
-    suite: Suite
-    registry: Registry
+    `written` is the suite as its files give it, and `suite` has every method's options filled in. With
+    `training=False`, the study starts no work on a device.
+    """
+
+    written: Suite
     store: Store
-    dataset: Dataset
-    test_dataset: Dataset | None
     out: Path
     placement: Placement
     training: bool
 
+    @cached_property
+    def registry(self) -> Registry:
+        return Registry(self.written.plugins)
+
+    @cached_property
+    def suite(self) -> Suite:
+        resolved = resolve_methods(self.written, self.registry)  # first, because reading a cohort takes minutes
+        return resolved.model_copy(update={"repeats": len(self.given_splits) or resolved.repeats})
+
+    @cached_property
+    def datasets(self) -> list[Dataset]:
+        """The cohort that is split, and the second cohort if there is one."""
+        datasets = read_cohorts(self.written, self.store)
+        refuse_private(self.out, (Path(path) for each in datasets for path in each.cohort.subjects["path"] if path))
+        return datasets
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.datasets[0]
+
+    @property
+    def test_dataset(self) -> Dataset | None:
+        return self.datasets[1] if len(self.datasets) > 1 else None
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.dataset.cohort.subjects["label"].to_numpy()
+
+    @cached_property
+    def people(self) -> list[str]:
+        """Who is in the cohort. Every synthetic cohort has the same IDs, so its fingerprint stands for them."""
+        cohort = self.dataset.cohort
+        return [self.dataset.fingerprint] if cohort.source == "synthetic" else cohort.subjects["subject"].tolist()
+
     @property
     def folder(self) -> Path:
         """Where this suite's private files are."""
-        return self.store.private_folder(self.suite.name)
+        return self.store.private_folder(self.written.name)
 
-    def write_private(self, name: str, table: pd.DataFrame) -> None:
-        with replacing(self.folder / name) as temporary:
-            write_csv(table, temporary)
+    @cached_property
+    def earlier(self) -> list[Shelved]:
+        """This suite's stored runs, with the latest at the end."""
+        return [each for each in studies_in(self.store.work, self.folder.name) if each.inventory.command == "run"]
 
-    def write_cohorts(self) -> None:
-        for prefix, dataset in (("", self.dataset), ("test_", self.test_dataset)):
-            if dataset:
-                self.write_private(f"{prefix}cohort.csv", dataset.cohort.subjects)
-                self.write_private(f"{prefix}exclusions.csv", dataset.cohort.exclusions)
+    @cached_property
+    def given_splits(self) -> dict[str, np.ndarray]:
+        """The splits of `split.file` or `split.by`. It is empty where splits are drawn at random."""
+        return read_given_splits(self.written, self.dataset.cohort)
 
     @cached_property
     def splits(self) -> list[Split]:
         """Each repeat's split, with its whole training set."""
-        return [self._split(repeat, 1, "split") for repeat in range(self.suite.repeats)]
+        splits, problems = [], []
+        for repeat in range(self.suite.repeats):
+            try:
+                splits.append(self._split(repeat, 1, "split"))
+            except InputError as error:
+                problems += error.problems
+        if problems:
+            raise InputError(*problems)
+        return splits
 
     def split(self, arm: str, repeat: int) -> Split:
         """The split of one arm, which may train on only a fraction."""
         whole, fraction = self.splits[repeat], self.suite.arms[arm].train_fraction
         return whole if fraction == 1 else self._split(repeat, fraction, "arms", arm, "train_fraction")
 
-    def splits_table(self) -> pd.DataFrame:
-        ids = self.dataset.cohort.subjects["subject"]
-        frames = [
-            pd.DataFrame({"repeat": repeat, "subject": ids.iloc[rows], "part": part})
-            for repeat, parts in enumerate(self.splits)
-            for part, rows in vars(parts).items()
-        ]
-        return pd.concat(frames, ignore_index=True)
+    @cached_property
+    def matched(self) -> list[np.ndarray]:
+        """Each repeat's balanced test set. Matching reads test labels, so nothing that learns may depend on it."""
+        if not self.suite.split.match:
+            return [each.test for each in self.splits]
+        code, matched = code_digest(match.__module__), []
+        with progress("Matching test sets", len(self.splits)) as advance:
+            for test in (each.test for each in self.splits):
+                key = digest(code, [(int(row), self.dataset.digests[row], int(self.labels[row])) for row in test])
+                entry = self.store.load("matches", key)
+                matched.append(entry.arrays["rows"] if entry else match(self.dataset.volumes, self.labels, test))
+                if not entry:
+                    self.store.save("matches", key, rows=matched[-1])
+                advance()
+        return matched
 
     @cached_property
     def engine(self) -> Engine:
-        last = {} if self.training else ledger.last_run(self)
+        last = self.earlier[-1].inventory if self.earlier and not self.training else None
         return Engine(self.suite, self.store, self.placement, self.training, last)
 
     @cached_property
@@ -104,9 +153,9 @@ class Study:
         """Every repeat of every arm."""
         return self.plan(list(self.suite.arms))
 
-    @cached_property
-    def jobs(self) -> list[Job]:
-        return merged_jobs(self.planned)
+    def jobs(self, arms: Collection[str] = ()) -> list[Job]:
+        """The jobs of some arms, by default of all."""
+        return merged_jobs(each for each in self.planned if not arms or each.arm in arms)
 
     def share(self, jobs: Sequence[Job]) -> list[Job]:
         """This shard's jobs, longest first. The order depends on nothing that changes as work gets done."""
@@ -127,10 +176,11 @@ class Study:
         return {fit.key for job in jobs for fit in job.fits if fit.patch or self.sizes.parameters[fit.key]}
 
     def choose_workers(self, jobs: Sequence[Job], pending: set[str]) -> list[Job]:
-        """Sizes the workers for the jobs that are unfinished, and returns those jobs."""
-        left = [job for job in jobs if any(fit.key in pending for fit in job.fits)]
+        """Sizes the workers for this shard's unfinished jobs, and returns those jobs."""
+        left = [job for job in self.share(jobs) if any(fit.key in pending for fit in job.fits)]
         if left:
-            self.engine.choose_workers(*max((worker_bytes(job, self.sizes), job.label) for job in left))
+            needed, label = max((worker_bytes(job, self.sizes), job.label) for job in left)
+            self.engine.choose_workers(needed, max(card_bytes(job, self.sizes) for job in left), label)
         return left
 
     def estimate(self, jobs: Sequence[Job], pending: set[str]) -> float | None:
@@ -138,48 +188,36 @@ class Study:
         left = self.choose_workers(jobs, pending)
         return measured_seconds(left, pending, self.sizes, self.engine.workers, self.engine.pool.map)
 
-    def train(self, jobs: Sequence[Job], command: str) -> tuple[set[str], list[Failure]]:
-        """Trains this shard's share of the jobs. Returns the keys of the fits that were pending, and the failures."""
-        engine, share = self.engine, self.share(jobs)
-        pending = self.pending(share)
-        left = self.choose_workers(share, pending)
-        kept = self.jobs if command == "run" else jobs
-        planned = self.planned if command == "run" else []
-        ledger.record(
-            self, planned, kept, command, device=engine.device, backend=engine.backend, workers=engine.workers
+    def train(self, jobs: Sequence[Job], pending: set[str]) -> list[Failure]:
+        """Trains the pending fits of this shard's share of the jobs, and stops the workers."""
+        engine, left = self.engine, self.choose_workers(jobs, pending)
+        networks, where = (
+            self.networks_among(self.share(jobs)),
+            "" if engine.cluster else f" on {engine.workers} workers",
         )
-        networks, where = self.networks_among(share), "" if engine.cluster else f" on {engine.workers} workers"
         say(
             f"Work: {len(networks):,} networks, of which {len(networks & pending):,} are left to fit, "
             f"in {len(left):,} jobs{where}"
         )
         if not left:
-            return pending, []
-        weights = {f.key: rough_seconds(f, job, self.sizes) for job in left for f in job.fits if f.key in pending}
-        if engine.device == "cpu" and not engine.cluster and sum(weights.values()) > LONG_RUN_SECONDS * engine.workers:
+            return []
+        at_once = engine.workers * (min(engine.cluster.parallel, len(left)) if engine.cluster else 1)
+        clock = TimeLeft(left, pending, self.sizes, at_once)
+        if engine.device == "cpu" and not engine.cluster and clock.rough_seconds() > LONG_RUN_SECONDS:
             say("This is a long run for a CPU. Timing a few steps of each network first.")
-            if seconds := self.estimate(left, pending):
+            if seconds := self.estimate(jobs, pending):
                 say(f"It will take up to {duration(seconds)}, and less as fits stop early. Ctrl-C keeps finished fits.")
-        with progress("Fitting", len(weights), sum(weights.values())) as advance:
+        with progress("Fitting", len(clock.waiting), clock.seconds) as advance:
 
             def finished(key: str) -> None:
-                if key in weights:
-                    advance(weights.pop(key))
+                if key in clock.waiting:
+                    entry = self.store.load("fits", key)
+                    clock.finish(key, entry.meta["seconds"] if entry else 0)
+                    advance()
 
-            return pending, engine.execute(left, self.folder, finished)
-
-    def environment(self) -> dict[str, Any]:
-        """The device, the software and the methods. It may be published."""
-        software, arms = self.planner.software, self.suite.arms.values()
-        methods = dict.fromkeys((kind, getattr(arm, kind).name) for kind in METHODS for arm in arms)
-        return {
-            "device": self.engine.device,
-            "backend": self.engine.backend,
-            "workers": self.engine.workers,
-            "versions": software["library versions"] | {name: version(name) for name in REPORTED_LIBRARIES},
-            "sources": {"training": software["training code"]},
-            "methods": [self.registry.describe(*method) for method in methods],
-        }
+            failures = engine.execute(left, self.folder, finished)
+        self.close()
+        return failures
 
     def close(self) -> None:
         """Stops the workers, if any were started."""
@@ -187,11 +225,12 @@ class Study:
             self.engine.pool.close()
 
     def _split(self, repeat: int, fraction: float, *setting: str) -> Split:
-        labels = self.dataset.cohort.subjects["label"].to_numpy()
+        name, given = list(self.given_splits.items())[repeat] if self.given_splits else ("", None)
         try:
-            return split(labels, self.suite.split, self.suite.seed, repeat, fraction)
+            return split(self.labels, self.suite.split, self.suite.seed, repeat, fraction, given)
         except ValueError as error:
-            raise InputError(f"{self.suite.where(*setting)}: {error}; change it, or add subjects") from error
+            where = ": ".join(filter(None, [self.suite.where(*setting), name]))
+            raise InputError(f"{where}: {error}; change it, or add subjects") from error
 
 
 @contextmanager
@@ -206,16 +245,19 @@ def open_study(
     training: bool = True,
     reporting: bool = False,
 ) -> Iterator[Study]:
-    """With `reporting`, an `out` that cannot be written is refused before the minutes that reading a cohort takes."""
-    suite, registry = read_suite(name, data, settings)
-    out, work = Path(out or Path("reports", suite.name)), Path(work or ".adpatch")
-    if (work / suite.name).resolve().is_relative_to(out.resolve()):
-        raise InputError(f"--out {out}: is for publishing, but would hold the private {work}; choose another folder")
+    """Reads the suite and holds the store, so that nothing is pruned meanwhile.
+
+    Folders that will not do are refused at once: with `training` the store, and with `reporting` the report.
+    """
+    written = load_suite(name, data=data, settings=settings)
+    out, work = folders_of(written, out, work)
     if reporting:
         require_writable(out)
+    if training:
+        require_mounted(written, {"--work": work, "--out": out} if reporting else {"--work": work})
     store = Store(work)
+    study = Study(written, store, out, placement or Placement(), training)
     with store.in_use():
-        study = Study(suite, registry, store, *read_cohorts(suite, store), out, placement or Placement(), training)
         try:
             yield study
         finally:

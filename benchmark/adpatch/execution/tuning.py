@@ -12,14 +12,17 @@ from sklearn.model_selection import StratifiedKFold
 from adpatch._util.console import say
 from adpatch._util.hashing import seeded
 from adpatch._util.store import replacing
-from adpatch._util.tables import write_csv
 from adpatch.contracts import Epoch
 from adpatch.errors import IncompleteError, InputError, did_you_mean
 from adpatch.execution.estimates import rough_seconds
 from adpatch.execution.job import Job
 from adpatch.execution.planning import ArmRepeat
+from adpatch.execution.recording import new_inventory
+from adpatch.execution.shelf import shelve_first_release
 from adpatch.execution.study import Study
 from adpatch.suite.settings import Arm, Suite
+
+WHOLE_NUMBERS = ("batch_size", "epochs")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,10 @@ def tune_study(study: Study, dry_run: bool = False) -> pd.DataFrame | None:
     say(f"Cost: {len(study.networks_among(jobs)):,} fits, {times:.0f} times the most that '{name}' takes.")
     if dry_run:
         return None
-    _, failures = study.train(jobs, "tune")
+    shelved = new_inventory(study, "tune", planned, jobs)
+    shelve_first_release(study.folder)
+    shelved.save()
+    failures = study.train(jobs, study.pending(jobs))
     # A value that diverges has merely lost.
     diverged = {key for failure in failures if failure.diverged for key in failure.keys}
     if left := study.pending(study.share(jobs)) - diverged:
@@ -65,10 +71,11 @@ def tune_study(study: Study, dry_run: bool = False) -> pd.DataFrame | None:
     )
     winners = {each.repeat: _winners(suite.arms[name], scores[scores["repeat"] == each.repeat]) for each in planned}
     tested_on = {each.repeat: each.tested_on for each in planned}
-    with replacing(study.folder / "tuned.yaml") as temporary:
+    with replacing(shelved.folder / "tuned.yaml") as temporary:
         temporary.write_text(yaml.safe_dump(_tuned_suite(suite, winners, tested_on), sort_keys=False))
-    with replacing(study.folder / "tuning.csv") as temporary:
-        write_csv(scores.assign(data="SYNTHETIC") if suite.data == "synthetic" else scores, temporary)
+    shelved.keep_tables({"tuning": scores.assign(data="SYNTHETIC") if suite.data == "synthetic" else scores})
+    shelved.finish()
+    shelved.show_as_latest()
     say(f"Scores: {study.folder / 'tuning.csv'}\nThe tuned suite: adpatch-bench {study.folder / 'tuned.yaml'}")
     return pd.DataFrame([{"repeat": repeat, **values} for repeat, values in winners.items()]).astype(object)
 
@@ -135,7 +142,7 @@ def _winners(arm: Arm, scores: pd.DataFrame) -> dict[str, Any]:
     for setting, rows in scores.dropna().groupby("setting"):
         best = rows.loc[np.isclose(rows["accuracy"], rows["accuracy"].max()), "value"].tolist()
         if winners[setting] not in best:
-            winners[setting] = type(winners[setting])(best[0])
+            winners[setting] = int(best[0]) if setting in WHOLE_NUMBERS else best[0]
     return winners
 
 
@@ -143,6 +150,8 @@ def _tuned_suite(suite: Suite, winners: dict[int, dict[str, Any]], tested_on: di
     """As in the paper, arms with the same network take over the winners, but keep their own epochs."""
     tuned = suite.arms[suite.tune.arm]
     values = suite.model_dump(mode="json", exclude={"extends", "rehearsal"})
+    if suite.split.file:
+        values["split"]["file"] = str(suite.path(suite.split.file, "split", "file"))
     for name, arm in suite.arms.items():
         shared = {key for key, value in _settings(arm).items() if _settings(tuned).get(key) == value}
         shared -= set() if arm.sampler == tuned.sampler else {"epochs"}

@@ -1,20 +1,23 @@
 """Does a job: from plain values to files in the store."""
 
 import os
-import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from adpatch._util.hashing import digest
 from adpatch._util.store import Store
 from adpatch.contracts import Epoch
-from adpatch.errors import DivergedError, FitError, is_disk_full
+from adpatch.errors import DivergedError, FitError, LeakError, is_disk_full
 from adpatch.execution.fitting import Arrays, fit_fusion, fit_network
+from adpatch.execution.guard import Guard
 from adpatch.execution.job import Failure, Fit, Job, Recipe
-from adpatch.execution.keys import method_source, software
+from adpatch.execution.keys import software
 from adpatch.execution.meter import Meter
+from adpatch.execution.workers.faults import device_fault
 from adpatch.registry import Registry
 from adpatch.training.methods import KerasFusion, KerasNetwork
 
@@ -41,11 +44,38 @@ class Work:
             return [_failure(error, job.fits, job.networks[0].recipe)]
 
 
+class JobMethods:
+    """A job's network and fusions. A job is one repeat, so each starts from a fresh import of its plugin."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.store, self.registry = job, Store(job.work), Registry(job.plugins)
+        self._made: dict[str, Any] = {}
+
+    @contextmanager
+    def guarded(self, fit: Fit) -> Iterator[tuple[Any, Guard]]:
+        """Yields a fit's method. Leaving the block raises `LeakError` if it kept anything from another repeat."""
+        recipe = fit.recipe
+        name = digest(recipe.source, recipe.options)
+        habit = name, fit.patch and fit.patch.size
+        with Guard(self.store, self.registry, recipe.kind, recipe.name, habit, self.job.parts["train"]) as guard:
+            if name not in self._made:
+                self._made[name] = self._make(recipe)
+            yield self._made[name], guard
+
+    def _make(self, recipe: Recipe) -> Any:
+        if self.registry.source(recipe.kind, recipe.name, recipe.options) != recipe.source:
+            raise FitError("its plugin changed after the run began; run again")
+        method = self.registry.fresh(recipe.kind, recipe.name, recipe.options)
+        if isinstance(method, KerasNetwork | KerasFusion):
+            import_module("adpatch.layers")  # takes seconds, which must not count as a worker's first fit
+        return method
+
+
 class _Worker:
     def __init__(self, job: Job, finished: Callable[[str], None]) -> None:
         self.job, self.finished = job, finished
-        self.store, self.registry = Store(job.work), Registry(job.plugins)
-        self.sources: dict[str, str] = {}
+        self.methods = JobMethods(job)
+        self.store = self.methods.store
         if software(os.environ["KERAS_BACKEND"]) != job.software:
             raise FitError("the worker's libraries or training code differ from those that the run began with")
 
@@ -55,8 +85,9 @@ class _Worker:
             if not claimed:
                 return False
             if again or not self.store.load("fits", fit.key):
-                network, meter = self._method(fit.recipe), Meter()
-                history, probabilities, features = fit_network(network, fit, self.job)
+                with self.methods.guarded(fit) as (network, guard):
+                    meter = self._meter(fit)
+                    history, probabilities, features = fit_network(network, fit, self.job, guard.watch)
                 if self.job.fusions:
                     self.store.save("features", fit.key, **features)
                 self._save(fit, meter, history, probabilities)
@@ -72,9 +103,11 @@ class _Worker:
             try:
                 with self.store.claim(fit.key):
                     if not self.store.load("fits", fit.key):
-                        fusion, meter = self._method(fit.recipe), Meter()
                         scores, features = zip(*outputs, strict=True)
-                        self._save(fit, meter, *fit_fusion(fusion, fit, self.job, scores, features))
+                        with self.methods.guarded(fit) as (fusion, _):
+                            meter = self._meter(fit)
+                            history, probabilities = fit_fusion(fusion, fit, self.job, scores, features)
+                        self._save(fit, meter, history, probabilities)
                 self.finished(fit.key)
             except (Exception, SystemExit) as error:
                 failures.append(_failure(error, [fit], fit.recipe))
@@ -89,15 +122,9 @@ class _Worker:
                 return scores.arrays, features.arrays
         raise FitError("the store does not give back what was written to it; check its disk")
 
-    def _method(self, recipe: Recipe) -> Any:
-        if recipe.source not in self.sources:
-            self.sources[recipe.source] = method_source(self.registry, recipe.kind, recipe.name, recipe.options)
-        if self.sources[recipe.source] != recipe.source:
-            raise FitError("its plugin changed after the run began; run again")
-        method = self.registry.create(recipe.kind, recipe.name, recipe.options)
-        if isinstance(method, KerasNetwork | KerasFusion):
-            import_module("adpatch.training.trainer")  # takes seconds, which must not count as a worker's first fit
-        return method
+    def _meter(self, fit: Fit) -> Meter:
+        sizes = tuple(each.patch.size for each in ([fit] if fit.patch else self.job.networks) if each.patch)
+        return Meter((fit.recipe.name, repr(fit.recipe.options), sizes))
 
     def _save(self, fit: Fit, meter: Meter, history: Any, probabilities: Arrays) -> None:
         meta = {"history": [Epoch(*map(float, epoch)) for epoch in history], **meter.read()}
@@ -108,13 +135,13 @@ def _failure(error: BaseException, fits: list[Fit], recipe: Recipe) -> Failure:
     keys = [fit.key for fit in fits]
     if is_disk_full(error) or is_disk_full(error.__cause__):
         return Failure(keys, "the disk is full", "Free some space in --work, and run again.", disk_full=True)
-    # As Python, TensorFlow and JAX each say it.
-    if re.search("MemoryError|ResourceExhaustedError|RESOURCE_EXHAUSTED", f"{type(error).__name__} {error}"):
-        return Failure(keys, f"the {recipe.kind} '{recipe.name}' ran out of memory; lower --jobs or batch_size")
+    method = f"the {recipe.kind} '{recipe.name}'"
+    trace = "".join(traceback.format_exception(error, limit=-4)).rstrip()
+    if fault := device_fault(error):
+        return Failure(keys, f"{method} {fault}", trace, spoils_worker=True)
+    if isinstance(error, LeakError):
+        return Failure(keys, f"{method} is refused: {error}", error.advice)
     if isinstance(error, FitError):
-        return Failure(
-            keys, f"the {recipe.kind} '{recipe.name}' failed: {error}", diverged=isinstance(error, DivergedError)
-        )
+        return Failure(keys, f"{method} failed: {error}", diverged=isinstance(error, DivergedError))
     # Another's message may name a path or a person, so only its type is published.
-    reason = f"the {recipe.kind} '{recipe.name}' failed with {type(error).__name__}"
-    return Failure(keys, reason, "".join(traceback.format_exception(error, limit=-4)).rstrip())
+    return Failure(keys, f"{method} failed with {type(error).__name__}", trace)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from math import ceil, prod
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 
 from adpatch.contracts import Patch, Sampler, Shape, TrainingSet, VolumeStack
+from adpatch.volumes.array import row_reader
 
 MAX_PATCHES = 4096
 
@@ -38,13 +39,10 @@ def input_shape(patch: Patch, downsample: int) -> Shape:
 
 def crop(path: Path, rows: Sequence[int], patch: Patch, downsample: int = 1) -> VolumeStack:
     """One patch of some rows of a .npy file, read on demand."""
-    whole = np.load(path, mmap_mode="r")
-    shape, offset = whole.shape[1:], whole.offset
+    read_row = row_reader(path, patch.slices)
 
     def read(index: int) -> np.ndarray:
-        # A subject is mapped only while it is read, so that a worker's memory does not grow with the cohort.
-        volume = np.memmap(path, np.float32, "r", offset + 4 * prod(shape) * int(rows[index]), shape)
-        return block_average(np.asarray(volume[patch.slices]), downsample)
+        return block_average(read_row(int(rows[index])), downsample)
 
     return VolumeStack(read, len(rows), input_shape(patch, downsample))
 

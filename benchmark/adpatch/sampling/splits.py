@@ -9,6 +9,8 @@ from adpatch._util.hashing import seeded
 from adpatch.suite.settings import SplitSettings
 
 CLASSES = {1: "positive", 0: "negative"}
+PARTS = ("train", "validation", "test")
+VALUES_IN_CACHE = 100_000  # of a block of voxels, over all the subjects that it is compared with
 
 
 @dataclass(frozen=True)
@@ -20,17 +22,36 @@ class Split:
     test: np.ndarray
 
 
-def split(labels: np.ndarray, settings: SplitSettings, seed: int, repeat: int, train_fraction: float = 1) -> Split:
-    """A stratified split. A smaller `train_fraction` keeps a subset of the training set, and changes nothing else."""
+def split(
+    labels: np.ndarray,
+    settings: SplitSettings,
+    seed: int,
+    repeat: int,
+    train_fraction: float = 1,
+    given: np.ndarray | None = None,
+) -> Split:
+    """A stratified split, or the one in `given`, which names each subject's part.
+
+    Where `given` has no validation part, one is drawn from its training part. A smaller `train_fraction` keeps a subset
+    of the training set, and changes nothing else.
+
+    Raises:
+        ValueError: If a part would lack one of the classes.
+    """
     rng = seeded(seed, repeat, "split")
-    parts: dict[str, list[int]] = {"train": [], "validation": [], "test": []}
+    parts: dict[str, list[int]] = {part: [] for part in PARTS}
     for label, name in CLASSES.items():
         rows = rng.permutation(np.flatnonzero(labels == label))
-        # The small term keeps a product such as 0.29 x 100 from rounding down.
-        test, validation = (floor(share * len(rows) + 0.5 + 1e-9) for share in (settings.test, settings.validation))
-        rest = rows[test + validation :]
-        chosen = rest[: floor(train_fraction * len(rest) + 1e-9)], rows[test : test + validation], rows[:test]
-        for part, members in zip(parts, chosen, strict=True):
+        if given is None:
+            test, train = np.split(rows, [_rounded(settings.test * len(rows))])
+            validation, train = np.split(train, [_rounded(settings.validation * len(rows))])
+        else:
+            train, validation, test = (rows[given[rows] == part] for part in PARTS)
+            if "validation" not in given:
+                share = settings.validation / (1 - settings.test)
+                validation, train = np.split(train, [max(_rounded(share * len(train)), 1)])
+        train = train[: floor(train_fraction * len(train) + 1e-9)]
+        for part, members in zip(PARTS, (train, validation, test), strict=True):
             if not len(members):
                 raise ValueError(f"the {name} class, of {len(rows)}, would have nobody in the {part} set")
             parts[part].extend(members)
@@ -39,14 +60,31 @@ def split(labels: np.ndarray, settings: SplitSettings, seed: int, repeat: int, t
 
 def match(volumes: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
     """The balanced test set: each subject of the smaller class, in order, and the nearest unused one of the other."""
-    smaller, larger = sorted((test[labels[test] == label].tolist() for label in CLASSES), key=len)
+    smaller, larger = sorted((test[labels[test] == label] for label in CLASSES), key=len)
     if len(smaller) == len(larger):
         return test
+    distances = _distances(volumes.reshape(len(volumes), -1), smaller, larger)
     partners = []
-    difference = np.empty(volumes.shape[1:], np.float32)
-    for row in smaller:
-        distances = [
-            np.abs(np.subtract(volumes[row], volumes[other], difference), difference).sum() for other in larger
-        ]
-        partners.append(larger.pop(int(np.argmin(distances))))
-    return np.sort(smaller + partners)
+    for row in distances:
+        partners.append(int(np.argmin(row)))
+        distances[:, partners[-1]] = np.inf
+    return np.sort([*smaller, *larger[partners]])
+
+
+def _distances(voxels: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The sum of absolute differences between each subject of `first` and each of `second`.
+
+    It goes through the voxels in blocks that stay in the CPU's cache, and uses |a - b| = a + b - 2 min(a, b).
+    """
+    distances = np.zeros((len(first), len(second)))
+    width = max(VALUES_IN_CACHE // len(second), 256)
+    for start in range(0, voxels.shape[1], width):
+        ones, others = voxels[first, start : start + width], voxels[second, start : start + width]
+        summing, smallest = np.ones(others.shape[1], np.float32), np.empty_like(others)
+        shared = np.array([np.minimum(one, others, out=smallest) @ summing for one in ones], float)
+        distances += ones.sum(axis=1, dtype=float)[:, None] + others.sum(axis=1, dtype=float) - 2 * shared
+    return distances
+
+
+def _rounded(count: float) -> int:
+    return floor(count + 0.5 + 1e-9)  # the small term keeps a product such as 0.29 x 100 from rounding down

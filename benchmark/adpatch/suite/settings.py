@@ -27,6 +27,7 @@ FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w .+()-]*$", max_leng
 ArmName = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=100)]
 Length = Annotated[int, Field(ge=1, le=512)]
 
+MAX_REPEATS = 1000
 REHEARSAL: dict[str, Any] = {
     "repeats": 3,
     "downsample": 4,
@@ -87,6 +88,8 @@ class SplitSettings(Settings):
     def _leaves_a_training_set(self) -> Self:
         if self.validation + self.test >= 1:
             raise ValueError("validation and test leave nobody to train on; make their sum less than 1")
+        if self.file and self.by:
+            raise ValueError("file and by each give all the splits; keep one")
         return self
 
 
@@ -151,7 +154,7 @@ class Suite(Settings):
     synthetic: SyntheticSettings = SyntheticSettings()
     box: Box = Box()
     seed: int = 0
-    repeats: int = Field(20, ge=1, le=1000)
+    repeats: int = Field(20, ge=1, le=MAX_REPEATS)
     split: SplitSettings = SplitSettings()
     downsample: int = Field(1, ge=1, le=64)
     """Block-average each patch by this factor after cutting it."""
@@ -186,6 +189,15 @@ class Suite(Settings):
     def path(self, path: Path, *key: str) -> Path:
         """A setting's path, which is relative to the file that gave it."""
         return (_place(self._places, key).folder / path.expanduser()).absolute()
+
+    def as_plain_values(self) -> dict[str, Any]:
+        """JSON values from which `model_validate` makes the same suite again."""
+        values = self.model_dump(mode="json")
+        for name, arm in self.arms.items():
+            # A repeat's own settings override only the keys that they give.
+            own = {str(repeat): tuned.model_dump(exclude_unset=True) for repeat, tuned in arm.per_repeat.items()}
+            values["arms"][name]["per_repeat"] = own
+        return values
 
     def capped(self, training: Training, override: Training) -> Training:
         """`training` with the keys that `override` sets, and no more than `max_epochs`."""

@@ -12,6 +12,12 @@ from adpatch_plugins.samplers.layout import Triple, around, by, is_inside, requi
 XYZ = ("x", "y", "z")
 SIZES = ("size_x", "size_y", "size_z")
 CENTRES = ("centre_x_mm", "centre_y_mm", "centre_z_mm")
+OF_A_REPORT = ("repeat", "patch", "tested_on")  # what shows that a report's rows are whole, and for this test set
+ONLY_IN_A_REPORT = ("tested_on", "patches_in_arm", "acc", "auc")
+WHY_NOT_A_SELECTION = (
+    "Patches that were chosen by their test scores look better than they are. Use a report's patches.csv as it was "
+    "written, or select patches by validation scores with the fusion `prune`"
+)
 SUMMARIES = ("total", "totals", "sum", "mean", "average")
 MOST_SHOWN = 10
 
@@ -19,15 +25,16 @@ MOST_SHOWN = 10
 def read_patches(
     path: Path, train: adpatch.TrainingSet, size: Triple | None, coordinates: str | None, arm: str | None
 ) -> list[adpatch.Patch]:
-    table = adpatch.read_table(path, optional=("arm", "repeat", "patch", "tested_on", "size", *XYZ, *SIZES, *CENTRES))
+    table = adpatch.read_table(path, optional=("arm", "size", *OF_A_REPORT, *XYZ, *SIZES, *CENTRES))
     table = _of_repeat(_of_arm(table, arm), train.repeat)
     require_few(len(table.rows), "path")
-    _require_only_and_all_patches(table)
+    _refuse_summaries(table)
     if set(table.rows.get("tested_on", ())) - {train.tested_on}:
         raise adpatch.InputError(
             f"{path}: was made for another cohort or split, so its patches may have been learned from our test "
-            "subjects; use the same data, box, seed and split or, if they were not, delete the column tested_on"
+            "subjects; use the same data, box, seed and split"
         )
+    _refuse_a_selection(table)
     centres, xyz = _columns(table, CENTRES), _columns(table, XYZ)
     if centres is None and xyz is None:
         raise adpatch.InputError(f"{path}: needs a header with the columns x, y and z, or {', '.join(CENTRES)}")
@@ -84,17 +91,29 @@ def _columns(table: Any, names: tuple[str, ...]) -> np.ndarray | None:
     return np.column_stack([table.numbers(name) for name in names])
 
 
-def _require_only_and_all_patches(table: Any) -> None:
+def _refuse_summaries(table: Any) -> None:
     for line, cells in table.rows.drop(columns="arm", errors="ignore").iterrows():
         if any(cell.casefold().rstrip(":") in SUMMARIES for cell in cells):
             raise adpatch.InputError(
                 f"{table.path}:{line}: looks like a summary of the other rows; delete or rename it"
             )
-    is_from_a_report = {"arm", "repeat", "patch"} <= set(table.rows)
-    if is_from_a_report and (lost := set(range(len(table.rows))) - set(table.numbers("patch"))):
+
+
+def _refuse_a_selection(table: Any) -> None:
+    """A report scores each patch on the test set. So its rows are taken all together, or not at all."""
+    columns = set(table.rows)
+    if columns & set(ONLY_IN_A_REPORT) and (lacking := [name for name in OF_A_REPORT if name not in columns]):
         raise adpatch.InputError(
-            f"{table.path}:{table.rows.index[0]}: this arm and repeat lack patch {min(lost)}; "
-            "restore its row or, if it is left out on purpose, delete the column patch"
+            f"{table.path}: has columns of a report, but not {' or '.join(lacking)}. {WHY_NOT_A_SELECTION}"
+        )
+    if not (columns & set(ONLY_IN_A_REPORT) or {"arm", "repeat", "patch"} <= columns):
+        return
+    count = max([len(table.rows), *(table.numbers("patches_in_arm").dropna() if "patches_in_arm" in columns else ())])
+    present = set(table.numbers("patch"))
+    if len(present) < count or present != set(range(len(present))):
+        lost = min(set(range(len(table.rows) + 1)) - present)
+        raise adpatch.InputError(
+            f"{table.path}:{table.rows.index[0]}: this arm and repeat lack patch {lost}. {WHY_NOT_A_SELECTION}"
         )
 
 
@@ -122,7 +141,6 @@ def _of_repeat(table: Any, repeat: int) -> Any:
     if not (repeats == repeat).any():
         # Another repeat's patches may have been learned from this one's test subjects.
         raise adpatch.InputError(
-            f"{table.path}: has no patches for repeat {repeat} (they count from 0); run fewer repeats or, "
-            "if the patches were not learned from these subjects, delete the columns repeat and tested_on"
+            f"{table.path}: has no patches for repeat {repeat} (they count from 0); add them, or run fewer repeats"
         )
     return replace(table, rows=table.rows[repeats == repeat])

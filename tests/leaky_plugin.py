@@ -1,0 +1,83 @@
+"""Methods that keep what they learned in one repeat for the next, in each place where people do."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+
+import adpatch
+
+IN_MODULE = {}
+
+
+@functools.cache
+def in_cache():
+    return {}
+
+
+def recall(method, compute):
+    """What `compute` gave the first time, if the place that `method.keeps` names still has it."""
+    file = Path(os.environ["TOY_FOLDER"], "kept.npy")
+    if method.keeps in ("file", "renamed file", "scratch file"):
+        value = compute() if method.keeps != "file" or not file.exists() else None
+        if method.keeps == "renamed file" and not file.exists():
+            np.save(file.with_name("part.npy"), value)
+            file.with_name("part.npy").replace(file)
+        elif method.keeps == "scratch file" or not file.exists():
+            np.save(file, value)
+        return np.load(file)
+    places = {
+        "nothing": {},
+        "module": IN_MODULE,
+        "class": type(method).remembered(),
+        "cache": in_cache(),
+        "library": vars(np).setdefault("kept_by_a_plugin", {}),
+    }
+    place, key = places[method.keeps], os.environ["TOY_FOLDER"]
+    if key not in place:
+        place[key] = compute()
+    return place[key]
+
+
+def difference(train):
+    volumes = np.asarray(train.volumes)
+    return volumes[train.labels == 1].mean(0) - volumes[train.labels == 0].mean(0)
+
+
+class Remembering:
+    @classmethod
+    def remembered(cls, values={}):  # noqa: B006
+        return values
+
+
+class Peak(adpatch.Sampler, Remembering):
+    keeps: str = "nothing"
+
+    def sample(self, train, rng):
+        strength = np.abs(recall(self, lambda: difference(train)))
+        peaks = np.argsort(strength, axis=None)[-4:]
+        return [adpatch.Patch(corner=np.unravel_index(peak, train.shape), size=(1, 1, 1)) for peak in peaks]
+
+
+class Masked(adpatch.Network, Remembering):
+    keeps: str = "nothing"
+
+    def fit(self, train, validation, training, rng):
+        mask = recall(self, lambda: difference(train))
+
+        def predict(crops):
+            score = (np.asarray(crops.volumes) * mask).sum(axis=(1, 2, 3))
+            return 0.5 + np.tanh(score) / 2, score[:, None]
+
+        return adpatch.FittedNetwork(predict)
+
+
+@adpatch.hookimpl
+def adpatch_samplers():
+    return {"peak": Peak}
+
+
+@adpatch.hookimpl
+def adpatch_networks():
+    return {"masked": Masked}

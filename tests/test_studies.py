@@ -1,0 +1,135 @@
+"""A finished study is never lost: not to another cohort, a smoke test, an upgrade or `prune`."""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from adpatch._util.store import Store
+from adpatch.execution.shelf import studies_in
+from toy_study import TOY, assert_same_predictions, exit_code
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def prune(work, *arguments):
+    return exit_code("prune", "--work", work, *arguments)
+
+
+def test_a_second_cohort_or_a_smoke_test_adds_a_study_and_prune_keeps_all(toy, capsys):
+    first = toy.train().predictions
+    toy.change(synthetic={"positive": 18, "negative": 22, "seed": 1})
+    toy.train()
+    toy.change(repeats=1)
+    smoke = toy.train().predictions
+    studies = studies_in(toy.work)
+    assert_same_predictions(toy.private(), smoke)
+    assert_same_predictions(pd.read_csv(studies[0].folder / "predictions.csv"), first)
+
+    capsys.readouterr()
+    assert prune(toy.work, "--yes") == 0
+    listed = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("toy-")]
+    assert [(row[0], row[1], row[4], row[-2]) for row in listed] == [
+        (study.name, f"{study.inventory.last_run.astimezone():%Y-%m-%d}", "MB", "finished") for study in studies
+    ]
+    toy.forget()
+    toy.change(synthetic={"positive": 18, "negative": 22}, repeats=2)
+    assert_same_predictions(toy.train().predictions, first)
+    assert not toy.events("network")
+
+
+def test_prune_deletes_a_study_only_when_named_and_keeps_what_others_share(toy, capsys):
+    toy.train()
+    toy.change(repeats=1)
+    before = toy.train().predictions
+    (longer, shorter), fits = studies_in(toy.work), Store(toy.work).root / "fits"
+    with Store(toy.work).in_use():
+        assert prune(toy.work, "--yes") == 2
+    assert "a run is using this store" in capsys.readouterr().err
+    assert prune(toy.work, longer.name[:-1], "--yes") == 2
+    assert f"did you mean '{longer.name}'" in capsys.readouterr().err
+    assert prune(toy.work, longer.name) == 0
+    assert len(list(fits.iterdir())) == 12
+
+    assert prune(toy.work, longer.name, "--yes", "--features") == 0
+    assert (len(list(fits.iterdir())), [study.name for study in studies_in(toy.work)]) == (6, [shorter.name])
+    toy.forget()
+    assert_same_predictions(toy.train().predictions, before)
+    assert not toy.events("network")
+    toy.change(arms={"a": TOY | {"fusion": {"name": "mean", "gain": 2}}})
+    toy.train()
+    assert len(toy.events("network")) == 2
+
+
+def test_report_rebuilds_a_study_after_an_upgrade_and_without_its_data_or_plugin(toy, edit_harness, capsys):
+    toy.use_maps(age=range(50, 90))
+    assert toy.cli() == 0
+    report, predictions = contents(toy.out), toy.private()
+    edit_harness("training/trainer.py")
+    (toy.folder / "toy_plugin.py").unlink()
+    assert prune(toy.work, "--yes") == 0
+    shutil.rmtree(toy.out)
+    assert toy.cli(command="report") == 0
+    assert "made by adpatch-bench" in capsys.readouterr().err
+    assert contents(toy.out) == report
+    assert_same_predictions(toy.private(), predictions)
+
+    (study,) = studies_in(toy.work)
+    shutil.rmtree(toy.folder / "maps")
+    moved = toy.work.rename(toy.folder / "moved")
+    assert exit_code("report", "--study", study.name, "--work", moved, "--out", toy.folder / "again") == 0
+    assert contents(toy.folder / "again") == report
+
+
+def test_report_takes_new_tables_from_the_suite_but_never_another_designs_fits(toy, capsys):
+    before = toy.train().predictions
+    assert toy.cli("--set", "seed=1", command="report") == 3
+    assert f"--study {studies_in(toy.work)[0].name}" in capsys.readouterr().err
+    assert_same_predictions(toy.private(), before)
+    assert not toy.out.exists()
+    toy.change(tables={"mine": {"arms": ["b", "a"]}})
+    assert toy.cli(command="report") == 0
+    assert pd.read_csv(toy.out / "mine.csv")["arm"].tolist() == ["b", "a"]
+
+
+def test_a_damaged_fit_does_not_cut_down_a_finished_studys_predictions(toy):
+    before = toy.train().predictions
+    next((Store(toy.work).root / "fits").iterdir()).write_bytes(b"")
+    assert toy.cli(command="report") == 3
+    assert_same_predictions(toy.private(), before)
+
+
+def test_a_study_of_a_later_release_is_not_pruned(toy, capsys):
+    toy.train()
+    inventory = studies_in(toy.work)[0].folder / "inventory.json"
+    inventory.write_text('{"format": 99}')
+    assert prune(toy.work, "--yes") == 2
+    assert "a later release wrote this study" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("by", ["suite", "name"])
+def test_a_study_that_the_first_release_wrote_opens(tmp_path, monkeypatch, by):
+    """The archive holds a suite, the work folder that 0.1.0 wrote for it, and tables of its report."""
+    with tarfile.open(Path(__file__).parent / "cases/study-0.1.0.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    predictions = Path("work/old-synthetic/predictions.csv").read_bytes()
+    fits = contents(Path("work/.store-v1/fits"))
+    assert exit_code("check", "old.yaml", "--work", "work", "--set", "synthetic.positive=12") == 0
+    assert prune("work", "--yes") == 0
+    (study,) = studies_in(Path("work"))
+    named = ["--study", study.name] if by == "name" else []
+    assert exit_code("report", "old.yaml", "--work", "work", "--out", "new", *named) == 0
+
+    for name in ["scores", "comparison", "comparison-pairs", "comparison-anova", *["patches"] * (by == "suite")]:
+        old, new = (pd.read_csv(f"{folder}/{name}.csv") for folder in ("report", "new"))
+        shared = [column for column in old if column not in ("low", "high")]  # these are now cut to the possible range
+        pd.testing.assert_frame_equal(new[shared], old[shared])
+    assert "did not record its library versions" in " ".join(Path("new/report.md").read_text().split())
+    assert (study.folder / "predictions.csv").read_bytes() == predictions
+    assert contents(Path("work/.store-v1/fits")) == fits
+    assert exit_code("report", "old.yaml", "--work", "work", "--out", "other", "--set", "downsample=2") == 3
