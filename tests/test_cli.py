@@ -3,6 +3,7 @@ import re
 import stat
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,7 @@ import adpatch
 from toy_study import TOY, exit_code
 
 ROOT = Path(__file__).parents[1]
+Mount = namedtuple("Mount", "mountpoint fstype")
 
 
 def test_help_imports_no_heavy_library():
@@ -170,7 +172,9 @@ def test_a_fusion_after_a_network_that_is_not_keras_has_no_made_up_size(toy):
 def container(toy, monkeypatch):
     """Only the report's folder is mounted."""
     monkeypatch.setenv("ADPATCH_CONTAINER", "1")
-    monkeypatch.setattr("pathlib.Path.is_mount", lambda path: path == toy.out)
+    mounts = [Mount("/", "overlay"), Mount(str(toy.folder), "tmpfs"), Mount(str(toy.out), "ext4")]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    return mounts
 
 
 def test_a_container_without_mounts_warns_on_synthetic_data(toy, capsys, container):
@@ -179,12 +183,12 @@ def test_a_container_without_mounts_warns_on_synthetic_data(toy, capsys, contain
     assert ["--work" in line for line in warnings] == [True]
 
 
-def test_a_container_without_mounts_refuses_real_data(toy, capsys, container, monkeypatch):
+def test_a_container_without_mounts_refuses_real_data(toy, capsys, container):
     toy.use_maps()
     assert toy.cli() == 2
     assert f"--work {toy.work}: is not mounted" in capsys.readouterr().err
     assert not toy.events("network")
-    monkeypatch.setattr("pathlib.Path.is_mount", lambda path: path == toy.folder)
+    container.append(Mount(str(toy.work), "ext4"))
     assert toy.cli() == 0
 
 

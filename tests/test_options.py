@@ -3,7 +3,6 @@
 import pytest
 
 from adpatch.errors import InputError
-from adpatch.execution.keys import method_source
 from adpatch.registry import Registry
 from adpatch.suite.load import load_suite
 from adpatch.suite.method_options import resolve_methods
@@ -61,7 +60,7 @@ def resolve(tmp_path):
         suite = load_suite(tmp_path / "s.yaml")
         registry = Registry(suite.plugins)
         choice = resolve_methods(suite, registry).arms["a"].sampler
-        return choice.options, method_source(registry, "sampler", choice.name, choice.options)
+        return choice.options, registry.source("sampler", choice.name, choice.options)
 
     return resolve
 

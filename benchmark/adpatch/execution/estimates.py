@@ -27,11 +27,11 @@ from adpatch.sampling.patches import input_shape
 from adpatch.suite.settings import Suite
 from adpatch.suite.table_settings import ArchitectureTable
 from adpatch.training.methods import KerasNetwork
+from adpatch.training.trainer import RESIDENT_BYTES
 
 MAX_PARAMETERS = 2_000_000_000
 LIBRARY_BYTES = 1_000_000_000
 BYTES_PER_PARAMETER = 28  # the weight, its gradient, Adam's two moments, the best so far, and temporaries
-RESIDENT_BYTES = 3_000_000_000  # the most that the trainer holds of its inputs, copies included
 FITS_TO_LEARN_FROM = 3
 TIMED_BATCHES = 2  # of a timed epoch
 TIMED_SECONDS = 1.0  # more epochs are timed until they take this long
@@ -153,7 +153,7 @@ def card_bytes(job: Job, sizes: Sizes) -> int:
     subjects = len(job.parts["train"].rows)
     needs = [
         12 * sizes.activations[fit.key] * min(fit.recipe.training.batch_size, subjects)
-        + min(8 * subjects * prod(shape_of(fit, job)), RESIDENT_BYTES)
+        + 2 * min(4 * subjects * prod(shape_of(fit, job)), RESIDENT_BYTES)  # the inputs, and a copy of them
         + BYTES_PER_PARAMETER * sizes.parameters[fit.key]
         for fit in job.networks
     ]

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import psutil
+
 from adpatch._util.console import say
 from adpatch.errors import InputError
 from adpatch.suite.settings import Suite
@@ -36,14 +38,22 @@ def require_mounted(suite: Suite, folders: Mapping[str, Path]) -> None:
     """In a container, what is not mounted is lost when it ends. `folders` are by the option that names them."""
     if not os.environ.get("ADPATCH_CONTAINER"):
         return
-    problems = []
-    for option, folder in folders.items():
-        path = folder.resolve()
-        if not any(parent.is_mount() for parent in (path, *path.parents[:-1])):
-            problems.append(
-                f"{option} {path}: is not mounted, so it will be lost with the container; add -v FOLDER:{path}"
-            )
+    paths = {option: folder.resolve() for option, folder in folders.items()}
+    problems = [
+        f"{option} {path}: is not mounted, so it will be lost with the container; "
+        f"add `-v FOLDER:{path}` (Apptainer: `--bind`)"
+        for option, path in paths.items()
+        if not _outlives_container(path)
+    ]
     if problems and suite.data != "synthetic":
         raise InputError(*problems)
     for problem in problems:
         say(f"Warning: {problem}")
+
+
+def _outlives_container(path: Path) -> bool:
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
+    innermost = max(
+        reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None
+    )  # the last hides the others
+    return innermost is not None and innermost.mountpoint != "/" and innermost.fstype != "tmpfs"

@@ -67,7 +67,7 @@ class JobMethods:
             raise FitError("its plugin changed after the run began; run again")
         method = self.registry.fresh(recipe.kind, recipe.name, recipe.options)
         if isinstance(method, KerasNetwork | KerasFusion):
-            import_module("adpatch.layers")  # takes seconds, which must not count as a worker's first fit
+            import_module("adpatch.training.keras_steps")  # takes seconds, which must not count as a worker's first fit
         return method
 
 
