@@ -74,7 +74,7 @@ def write_t1(path, seed=0):
     return path
 
 
-def write_dicom(folder, name="IM{}", series=2, description="MPRAGE", slices=range(64), patient="P"):
+def write_dicom(folder, name="IM{}", series=2, description="MPRAGE", slices=range(64), patient="P", signed=0):
     """One series of 64 x 64 slices, whose pixels all hold the series' number."""
 
     def element(group, number, kind, value):
@@ -86,7 +86,7 @@ def write_dicom(folder, name="IM{}", series=2, description="MPRAGE", slices=rang
     pytest.importorskip("dcm2niix")
     folder.mkdir(parents=True, exist_ok=True)
     for at in slices:
-        sizes = {0x02: 1, 0x10: 64, 0x11: 64}, {0x100: 16, 0x101: 16, 0x103: 0}
+        sizes = {0x02: 1, 0x10: 64, 0x11: 64}, {0x100: 16, 0x101: 16, 0x103: signed}
         before, after = ([(0x28, tag, "US", struct.pack("<H", n)) for tag, n in part.items()] for part in sizes)
         elements = [
             (0x02, 0x10, "UI", "1.2.840.10008.1.2.1"),
@@ -168,6 +168,19 @@ def test_the_first_t1_of_a_dicom_folder_is_taken_unless_that_is_unsafe(cat12, ra
     for outcome, cause in (gap, "missing"), (half, "64 slices or more"), (two, "several people"):
         assert outcome.status == "failed"
         assert cause in outcome.remark
+
+
+@pytest.mark.parametrize("signed", [0, 1])  # dcm2niix evens out signed slices, and gives up on unsigned ones
+def test_only_the_t1s_own_slices_must_be_even(cat12, raw, maps, signed):
+    for folder, slices in ("gap", [*range(30), *range(34, 80)]), ("good", range(64)):
+        write_dicom(raw / folder, "a{}", 1, "localizer", [0, 1, 5, 20], signed=signed)
+        write_dicom(raw / folder, "b{}", 2, slices=slices, signed=signed)
+        write_dicom(raw / folder, "c{}", 3, "scout", [0, 1, 7], signed=signed)
+    gap, good = prepare_all(raw, maps, cat12)
+    assert (gap.status, good.status) == ("failed", "made")
+    assert "slices are missing" in gap.remark
+    voxels = read_image(maps / good.map).voxels
+    assert (voxels.shape, voxels.max()) == ((64, 64, 64), 2)
 
 
 def test_a_table_is_rewritten_and_keeps_the_rows_that_failed(cat12, raw, maps, tmp_path):
@@ -264,6 +277,17 @@ def test_engines_are_not_mixed(cat12, raw, maps):
     prepare_all(write_t1(raw / "a.nii"), maps, cat12)
     with pytest.raises(InputError, match="must not be mixed"):
         prepare_all(write_t1(raw / "b.nii"), maps, Ants())
+
+
+def test_ants_is_given_its_seed_in_the_variable_that_every_version_reads(tmp_path, monkeypatch):
+    pytest.importorskip("ants")
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\necho $ANTS_RANDOM_SEED $ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
+    python.chmod(0o755)
+    monkeypatch.setattr("sys.executable", str(python))
+    monkeypatch.setenv("ANTS_RANDOM_SEED", "0")  # which would mean the clock
+    Ants().run(tmp_path / "t1.nii", "t1", tmp_path / "log")
+    assert (tmp_path / "log").read_text() == "1 1\n"
 
 
 def test_the_picture_is_drawn_whatever_the_name(tmp_path):

@@ -145,7 +145,7 @@ def _correct_bias(image: Ants, mask: Ants, shrink: int = 4) -> Ants:
 
 def _linear(fixed: Ants, moving: Ants, kind: str, **options: Any) -> dict[str, Any]:
     levels = {"aff_iterations": (500, 250, 50), "aff_shrink_factors": (3, 2, 1), "aff_smoothing_sigmas": (2, 1, 0)}
-    return ants.registration(fixed, moving, kind, aff_random_sampling_rate=0.5, random_seed=1, **levels, **options)
+    return ants.registration(fixed, moving, kind, aff_random_sampling_rate=0.5, **levels, **options)
 
 
 def _affine(fixed: Ants, moving: Ants, **options: Any) -> list[str]:

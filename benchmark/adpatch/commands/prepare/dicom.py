@@ -20,6 +20,8 @@ OTHER = re.compile(
     re.IGNORECASE,
 )
 FEWEST_SLICES = 64
+SOME_SERIES_FAILED = 8  # an exit code of dcm2niix
+UNEVEN = "some of its slices are missing, or they are unevenly spaced; copy it again"
 
 
 def is_dicom(path: Path) -> bool:
@@ -55,14 +57,33 @@ def convert(files: Sequence[Path], scratch: Path) -> tuple[Path, str]:
         for path in sorted(converted.glob("*.nii"))
         if (sidecar := path.with_suffix(".json")).exists()
     }
-    if re.search("Interslice distance varies|Missing (images|DICOMs)", run.stdout):
-        raise ScanError("some of its slices are missing, or they are unevenly spaced; copy it again")
-    if run.returncode or not series:
+    uneven = _uneven_series(run.stdout)
+    # A series that dcm2niix gave up on has no sidecar, and so no name. It could be the T1, unless it is small.
+    unnamed = [slices for stem, slices in uneven.items() if not (converted / f"{stem}.json").exists()]
+    if unnamed and (max(unnamed) >= FEWEST_SLICES or not series):
+        raise ScanError(UNEVEN)
+    if (run.returncode and not (run.returncode == SOME_SERIES_FAILED and unnamed)) or not series:
         errors = re.findall(r"Error: (.*)", run.stderr + run.stdout) or [f"exit code {run.returncode}"]
         raise ScanError(f"dcm2niix could not convert it ({errors[0].strip()}); copy it again")
     if len({(facts.get("PatientID"), facts.get("StudyInstanceUID")) for facts in series.values()}) > 1:
         raise ScanError("it holds several people or visits; give each a folder")
-    return _choose(series)
+    t1, remark = _choose(series)
+    if t1.stem in uneven:
+        raise ScanError(UNEVEN)
+    return t1, remark
+
+
+def _uneven_series(output: str) -> dict[str, int]:
+    """The number of slices of each series with gaps, by its file's stem.
+
+    dcm2niix prints its warnings about a series, and then the line that names the file.
+    """
+    sections = re.findall(r"(.*?)Convert \d+ DICOM as ([^\n]*) \(\d+x\d+x(\d+)x\d+\)", output, re.DOTALL)
+    return {
+        Path(name).name: int(slices)
+        for warnings, name, slices in sections
+        if re.search("Interslice distance varies|Missing (images|DICOMs)", warnings)
+    }
 
 
 def _choose(series: dict[Path, dict[str, Any]]) -> tuple[Path, str]:

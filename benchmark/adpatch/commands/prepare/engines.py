@@ -14,6 +14,8 @@ from adpatch.commands.prepare.scan import ScanError
 from adpatch.errors import InputError
 
 ONE_THREAD = dict.fromkeys(("ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# More threads would make ANTs' result vary. Some versions of antspyx ignore `random_seed`; all read this variable.
+REPRODUCIBLE = ONE_THREAD | {"ANTS_RANDOM_SEED": "1"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Ants(Engine):
     def run(self, t1: Path, stem: str, log: Path) -> Made:
         grey, anatomy = t1.with_suffix(".grey.nii.gz"), t1.with_suffix(".anatomy.nii")
         command: list[str | Path] = [sys.executable, "-m", "adpatch.commands.prepare.ants_pipeline", t1, grey, anatomy]
-        if code := _call(command, t1.parent, log, ONE_THREAD):  # more threads would make the result vary
+        if code := _call(command, t1.parent, log, REPRODUCIBLE):
             raise ScanError(_last_words("ANTs", code, log))
         return Made(grey, anatomy)
 
