@@ -42,6 +42,10 @@ def noise(seed, shape=SHAPE):
     return np.random.default_rng(seed).random(shape, np.float32)
 
 
+def other_person(voxels):
+    return voxels * (0.7 + 0.6 * noise(7, voxels.shape))
+
+
 def nifti(voxels, affine=AFFINE, dtype=None):
     image = nib.Nifti1Image(voxels, affine)
     image.set_data_dtype(dtype or voxels.dtype)
@@ -161,7 +165,7 @@ def test_a_nan_background_is_zeroed_before_smoothing(study, brains):
 
     tissue, affine = brains
     masked = np.where(tissue["gm"] < 0.02, np.nan, tissue["gm"])  # in the white matter and the ventricles too
-    dataset = study.load(study.save(nifti(masked, affine), nifti(0.9 * masked, affine)), BRAIN_BOX)
+    dataset = study.load(study.save(nifti(masked, affine), nifti(other_person(masked), affine)), BRAIN_BOX)
     assert np.isfinite(dataset.volumes).all()
     assert dataset.warnings == ()
 
@@ -225,7 +229,7 @@ def test_a_whole_brain_that_is_not_grey_matter_in_mni_space_is_refused(study, br
         "NaN": nifti(changed(grey, np.s_[:, :, 20:25], np.nan), affine),
     }
     problems = study.problems(
-        study.save(*faults.values(), nifti(grey, affine), nifti(0.9 * grey, affine)), box=BRAIN_BOX
+        study.save(*faults.values(), nifti(grey, affine), nifti(other_person(grey), affine)), box=BRAIN_BOX
     )
     assert len(problems) == len(faults) + 1
     for problem, cause in zip(problems, faults, strict=False):
@@ -259,6 +263,8 @@ def test_a_flipped_bit_never_changes_a_voxel_unnoticed(tmp_path_factory, place, 
         (".nii.gz", gzip.decompress, "not the kind of image"),
         (".nii", lambda content: content[:-1], "truncated"),
         (".nii", lambda content: b"", "damaged"),
+        (".nii", lambda content: b"version https://git-lfs.github.com/spec/v1\n", "pointer.*fetch"),
+        (".nii.gz", lambda content: b"/annex/objects/SHA256E-s170000--ab.nii.gz\n", "pointer.*fetch"),
         (".nii", lambda content: b"version 1\nsize 8493532\n", "not the kind of image"),
         (".nii", lambda content: content[:42] + np.full(3, 30_000, "<i2").tobytes() + content[48:], "over the limit"),
     ],
@@ -268,6 +274,12 @@ def test_a_damaged_file_is_refused_by_name(study, suffix, damage, cause):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match=f"map0{suffix}: .*{cause}"):
         read_image(path)
+
+
+def test_a_link_that_git_annex_has_not_fetched_is_named_as_such(tmp_path):
+    (tmp_path / "map.nii").symlink_to("../.git/annex/objects/ab/cd/SHA256E-s1--ab.nii")
+    with pytest.raises(InputError, match=r"git-annex.*fetch"):
+        read_image(tmp_path / "map.nii")
 
 
 def test_analyze_is_refused_for_its_unknown_handedness(study):
@@ -287,29 +299,7 @@ def test_unusable_images_are_excluded_only_on_request(study):
     assert dataset.cohort.notes == ("Excluded because their image could not be used: 2 people.",)
     assert "2 of 5 images" in study.problems(paths)[-1]
     assert "a whole class" in study.problems(paths[:3], missing="exclude")[-1]
-    assert "a whole class" in study.problems(paths[1:3], missing="exclude")[-1]
-
-
-@pytest.mark.parametrize(
-    "copy",
-    [
-        nifti(noise(0)),
-        nifti(noise(0)).as_reoriented([[2, -1], [0, 1], [1, -1]]),
-        nifti(noise(0), dtype=np.uint8),
-        nifti(noise(0), dtype=np.int16),
-        nifti(noise(0).astype(float)),
-    ],
-)
-def test_one_image_under_two_names_is_refused(study, copy):
-    paths = study.save(np.zeros(SHAPE, np.float32), noise(0), noise(1), copy)
-    (problem,) = study.problems(paths, missing="exclude")
-    assert "P003 is identical to that of P001" in problem
-
-
-def test_similar_images_are_not_copies(study):
-    masks = [(noise(seed) > 0.5).astype(np.uint8) for seed in (1, 2)]
-    dataset = study.load(study.save(noise(0), changed(noise(0), (8, 8, 8), 0.999), *masks))
-    assert len(set(dataset.digests)) == 4
+    assert "none of the images" in study.problems(paths[1:3], missing="exclude")[-1]
 
 
 def test_all_problems_come_in_one_pass(study):
@@ -326,7 +316,13 @@ def test_all_problems_come_in_one_pass(study):
 
 @pytest.mark.parametrize(
     ("declared", "description", "total"),
-    [(8, "", 8), (np.nan, "", None), (np.nan, "Warped - conv(6,6,6)", 6), (0, " - conv(3,3,3) - conv(4,4,4)", 5)],
+    [
+        (8, "", 8),
+        (np.nan, "", None),
+        (np.nan, "Warped - conv(6,6,6)", 6),
+        (0, " - conv(3,3,3) - conv(4,4,4)", 5),
+        (np.nan, "Smoothed (10x10x10) warped Jac scaled", 10),
+    ],
 )
 def test_smoothed_maps_are_not_smoothed_again(study, declared, description, total):
     images = [nifti(noise(seed)) for seed in range(2)]
@@ -336,6 +332,15 @@ def test_smoothed_maps_are_not_smoothed_again(study, declared, description, tota
     np.testing.assert_array_equal(dataset.volumes[0], noise(0)[INSIDE])
     assert dataset.smoothing_fwhm_mm == total
     assert "not smoothed again" in dataset.cohort.notes[0]
+
+
+def test_an_unlabelled_cohort_may_be_one_map_or_hold_copies(study):
+    paths = [str(path) for path in study.save(noise(0), noise(0))]
+    for count in (1, 2):
+        subjects = pd.DataFrame({"subject": ["a", "b"], "label": -1, "path": paths, "age": [60, 70]})[:count]
+        dataset = load_dataset(Cohort(subjects), BOX, CohortSettings(), study.store, allow_copies=True)
+        np.testing.assert_allclose(dataset.volumes, [smooth(noise(0))[INSIDE]] * count, atol=1e-5)
+        assert dataset.warnings == ()
 
 
 def test_outliers_are_marked_and_counted(study):

@@ -25,17 +25,19 @@ BRAINS = 26
 
 
 def write_cohort(folder: Path, count: int) -> Path:
-    """Float32 .nii.gz, the slowest common form. To be quick, a few brains are compressed once each, and every file
-    puts its own header, with its own scale factor, in front of one: gzip streams may be joined."""
-    generator = Generator(CAT12_GRID)
-    header = nib.Nifti1Image(np.zeros(CAT12_GRID.shape, np.float32), CAT12_GRID.affine).header
-    for first, person in enumerate(draw_people(SyntheticSettings(positive=BRAINS // 2, negative=BRAINS // 2))):
-        voxels = gzip.compress(generator.draw(person).tobytes("F"), compresslevel=1)
-        for row in range(first, count, BRAINS):
-            header.set_slope_inter(0.9 + 0.2 * row / count, 0)
-            head = io.BytesIO()
-            header.write_to(head)
-            (folder / f"P{row:05}.nii.gz").write_bytes(gzip.compress(head.getvalue()) + voxels)
+    """Float32 .nii.gz, the slowest common form.
+
+    To be quick, the slices of a few brains are compressed once each. Every file joins slices from brains drawn at
+    random, so that none is a copy of another. (Joined gzip streams are a valid gzip file.)
+    """
+    generator, rng = Generator(CAT12_GRID), np.random.default_rng(0)
+    brains = map(generator.draw, draw_people(SyntheticSettings(positive=BRAINS // 2, negative=BRAINS // 2)))
+    slices = [[gzip.compress(plane.tobytes(), compresslevel=1) for plane in brain.T] for brain in brains]
+    header = io.BytesIO()
+    nib.Nifti1Image(np.zeros(CAT12_GRID.shape, np.float32), CAT12_GRID.affine).header.write_to(header)
+    for row in range(count):
+        chosen = [slices[brain][z] for z, brain in enumerate(rng.integers(BRAINS, size=CAT12_GRID.shape[2]))]
+        (folder / f"P{row:05}.nii.gz").write_bytes(b"".join([gzip.compress(header.getvalue()), *chosen]))
     names = [f"P{row:05}" for row in range(count)]
     table = pd.DataFrame({"subject": names, "diagnosis": np.resize(["AD", "CN"], count)})
     table.assign(path=table["subject"] + ".nii.gz").to_csv(folder / "cohort.csv", index=False)

@@ -14,15 +14,32 @@ from adpatch.errors import InputError
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.settings import Box
 from adpatch.volumes.cache import cached_maps
-from adpatch.volumes.checks import confounds, mark_outliers
+from adpatch.volumes.checks import confounds, copy_problems, mark_outliers
 from adpatch.volumes.dataset import Dataset
 from adpatch.volumes.survey import Reading, Refusal
 
 SHOWN, NAMED = 10, 3  # groups of a mixture, and files of each
 
 
-def load_dataset(cohort: Cohort, box: Box, settings: CohortSettings, store: Store) -> Dataset:
-    """The returned cohort lacks those excluded for their image, and has the columns `correlation` and `outlier`."""
+def load_dataset(
+    cohort: Cohort, box: Box, settings: CohortSettings, store: Store, *, allow_copies: bool = False
+) -> Dataset:
+    """Reads, checks, smooths and crops everyone's map, or finds that done in the store.
+
+    Args:
+        cohort: The people and their files. Their labels may all be -1, for unknown.
+        box: Where the maps are cropped, and how much they are smoothed.
+        settings: `missing` and `twins` are used.
+        store: Where the array is kept.
+        allow_copies: Accept one scan under two IDs. That is safe only where nothing is trained or scored.
+
+    Returns:
+        The dataset. Its cohort lacks the people who were excluded for their image, and has the further columns
+        `correlation` and `outlier`.
+
+    Raises:
+        InputError: With every image that cannot be used, every copy, and any mixture of grids or of smoothing.
+    """
     everyone = cohort.subjects
     declared = everyone.get("smoothed_fwhm_mm", [0] * len(everyone))
     smoothed = [None if pd.isna(fwhm) else float(fwhm) for fwhm in declared]
@@ -30,16 +47,17 @@ def load_dataset(cohort: Cohort, box: Box, settings: CohortSettings, store: Stor
     readings = {row: image for row, image in enumerate(survey.images) if isinstance(image, Reading)}
     refusals = {row: image.cause for row, image in enumerate(survey.images) if isinstance(image, Refusal)}
 
+    subjects = everyone.iloc[list(readings)].reset_index(drop=True)
+    copies = [] if allow_copies else enumerate(reading.copy_of for reading in readings.values())
     problems = [
         *_refused(everyone, refusals, settings),
-        *_copies(everyone, readings),
+        *copy_problems(subjects, array.digests, copies, settings.twins),
         *_mixed_grids(everyone, readings),
         *_mixed_smoothing(everyone, readings),
     ]
     if problems:
         raise InputError(*problems)
 
-    subjects = everyone.iloc[list(readings)].reset_index(drop=True)
     subjects["correlation"] = [reading.correlation for reading in readings.values()]
     subjects["outlier"], outliers = mark_outliers(subjects)
     first = next(iter(readings.values()))
@@ -56,29 +74,20 @@ def load_dataset(cohort: Cohort, box: Box, settings: CohortSettings, store: Stor
         mean=array.mean,
         smoothing_fwhm_mm=float(box.smooth_fwhm_mm) if first.smoothed_fwhm_mm == 0 else first.smoothed_fwhm_mm,
         warnings=(*_unlike_template(readings), *outliers, *confounds(subjects)),
-        precisions=tuple(reading.precision for reading in readings.values()),
         grid=_grid(first).removeprefix("on "),
     )
 
 
 def _refused(subjects: pd.DataFrame, refusals: dict[int, str], settings: CohortSettings) -> list[str]:
     problems = [f"{subjects['path'][row]}: {cause}" for row, cause in refusals.items()]
+    if len(refusals) == len(subjects):
+        return [*problems, "none of the images can be used"]
     if set(subjects["label"]) - set(subjects["label"].drop(list(refusals))):
         return [*problems, "a whole class has no usable image, so `cohort.missing: exclude` cannot help"]
     if refusals and settings.missing == "error":
         count = f"{len(refusals)} of {len(subjects)} images cannot be used"
         return [*problems, f"{count}; mend them, or set `cohort.missing: exclude` to go on without these people"]
     return []
-
-
-def _copies(subjects: pd.DataFrame, readings: dict[int, Reading]) -> Iterator[str]:
-    names, paths = subjects["subject"], subjects["path"]
-    for row, reading in readings.items():
-        if (first := reading.copy_of) is not None:
-            yield (
-                f"{paths[row]}: the image of {names[row]} is identical to that of {names[first]} ({paths[first]}), "
-                "so one brain could be both trained and tested on; correct the file, or remove one of the two"
-            )
 
 
 def _mixed_grids(subjects: pd.DataFrame, readings: dict[int, Reading]) -> Iterator[str]:

@@ -1,41 +1,86 @@
 """Checks of a cohort as a whole, and of a second cohort against it. Warnings name nobody and no site."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from adpatch._util.hashing import seeded
+from adpatch._util.tables import abridge
 from adpatch.cohort.names import person_key
-from adpatch.volumes.array import row_reader
-from adpatch.volumes.copies import find_copies, sketch
+from adpatch.errors import InputError
+from adpatch.volumes.array import StoredArray
+from adpatch.volumes.copies import find_copies
 from adpatch.volumes.dataset import Dataset
-from adpatch.volumes.threads import in_threads
 
 WORST_IQR = 3.5  # where CAT12's grade falls below "satisfactory"
 PERMUTATIONS = 1999
 LEVEL = 0.05
 
 
-def shared_people(first: Dataset, second: Dataset) -> pd.Series:
-    """Those of the second cohort whose ID or image is in the first."""
-    rows = [(read, row) for d in (first, second) for read in [row_reader(d.path)] for row in range(len(d.digests))]
+def copy_problems(
+    subjects: pd.DataFrame,
+    digests: Sequence[str],
+    copies: Iterable[tuple[int, list[int]]],
+    twins: Iterable[tuple[str, str]],
+) -> list[str]:
+    """A problem for each row that is a copy of an earlier one, unless `twins` says that the two people differ."""
+    names, paths = subjects["subject"].tolist(), [path or "synthetic" for path in subjects["path"]]
+    different = {frozenset(map(person_key, pair)) for pair in twins}
+    problems = []
+    for row, earlier in copies:
+        for other in earlier:
+            copy, original = f"the image of {names[row]}", f"that of {names[other]} ({paths[other]})"
+            if digests[row] == digests[other]:
+                cause, way_out = f"{copy} is identical to {original}", ""
+            elif frozenset(map(person_key, (names[row], names[other]))) not in different:
+                cause = f"{copy} is a near copy of {original}, or a second scan of that person"
+                way_out = (
+                    ". If they really are two people, such as twins, say so in the cohort's settings: "
+                    f"`twins: {json.dumps([[names[other], names[row]]], ensure_ascii=False)}`"
+                )
+            else:
+                continue
+            problems.append(
+                f"{paths[row]}: {cause}, so one brain could be both trained and tested on; "
+                f"correct the file, or remove one of the two{way_out}"
+            )
+            break
+    return abridge(problems)
 
-    def read(index: int) -> np.ndarray:
-        read_row, row = rows[index]
-        return read_row(row)
 
-    sketches = np.array(list(in_threads(lambda index: sketch(read(index)), range(len(rows)))))
-    precisions = np.concatenate([d.precisions or np.zeros(len(d.digests)) for d in (first, second)])
-    people = second.cohort.subjects["subject"]
-    shared = (people.index + len(first.digests)).isin(list(find_copies(read, sketches, precisions)))
-    if second.cohort.source != "synthetic":  # whose IDs only count
-        shared |= people.map(person_key).isin(first.cohort.subjects["subject"].map(person_key))
-    return people[shared]
+def check_second_cohort(first: Dataset, second: Dataset, twins: Iterable[tuple[str, str]] = ()) -> list[str]:
+    """Refuses a second cohort that shares a person with the training cohort, by ID or by image.
+
+    Args:
+        first: The cohort that is trained on.
+        second: The cohort that is only tested on.
+        twins: Pairs of IDs of people who really differ, although their maps look like copies.
+
+    Returns:
+        A warning for each way in which the two cohorts' maps were made differently. They may be published.
+
+    Raises:
+        InputError: Someone is in both cohorts. The message names them.
+    """
+    count = len(first.digests)
+    found = find_copies([StoredArray(d.path, d.digests, d.mean) for d in (first, second)])
+    across = ((row, [other for other in earlier if other < count]) for row, earlier in found if row >= count)
+    everyone = pd.concat([d.cohort.subjects[["subject", "path"]] for d in (first, second)])
+    problems = copy_problems(everyone, first.digests + second.digests, across, twins)
+    shared = [name for name in second.cohort.subjects["subject"] if first.cohort.find(name) is not None]
+    if shared and second.cohort.source != "synthetic":  # every synthetic cohort has the same IDs
+        problems.append(
+            f"both cohorts have the IDs {', '.join(shared[:5])} ({len(shared)} in all); "
+            "remove these people from one cohort, or rename them if they are different people"
+        )
+    if problems:
+        raise InputError("test_data: some of its people are also in the training cohort", *problems)
+    return list(_differences(first, second))
 
 
-def differences(first: Dataset, second: Dataset) -> Iterator[str]:
-    """Warnings that may be published."""
+def _differences(first: Dataset, second: Dataset) -> Iterator[str]:
     for what, values in (
         ("pipeline", [d.cohort.pipeline for d in (first, second)]),
         (
@@ -58,8 +103,8 @@ def mark_outliers(subjects: pd.DataFrame) -> tuple[pd.Series, list[str]]:
         iqr = subjects["iqr"].astype(float)
         tests["have a poor CAT12 quality rating"] = (iqr > WORST_IQR) | _far_above(iqr, 0.5)
     flags = [
-        f"{marked.sum()} of {len(subjects)} maps {what} ({subjects['label'][marked].sum()} of them in the positive "
-        "class). They are kept, and marked as outliers in the work folder's cohort.csv."
+        f"{marked.sum()} of {len(subjects)} maps {what} ({(subjects['label'][marked] == 1).sum()} of them in the "
+        "positive class). They are kept, and marked as outliers in the work folder's cohort.csv."
         for what, marked in tests.items()
         if marked.any()
     ]
@@ -94,9 +139,10 @@ def confounds(subjects: pd.DataFrame) -> list[str]:
 
 def _permutation_p(statistic: Callable[[np.ndarray], float], labels: np.ndarray) -> float:
     """Valid with many small sites, where the chi-square distribution is not."""
-    rng, observed = seeded("confounds"), statistic(labels)
-    as_large = sum(statistic(rng.permutation(labels)) >= observed - 1e-9 for _ in range(PERMUTATIONS))
-    return (1 + as_large) / (1 + PERMUTATIONS)
+    from scipy.stats import permutation_test  # slow to import, and many cohorts have no covariates
+
+    options = {"permutation_type": "pairings", "n_resamples": PERMUTATIONS, "alternative": "greater"}
+    return float(permutation_test((labels,), statistic, rng=seeded("confounds"), **options).pvalue)
 
 
 def _mean_difference(values: pd.Series) -> Callable[[np.ndarray], float]:

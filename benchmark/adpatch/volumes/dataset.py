@@ -19,7 +19,6 @@ class Dataset:
     mean: np.ndarray  # (x, y, z)
     smoothing_fwhm_mm: float | None  # in all, whoever applied it; None if smoothed already by an unknown amount
     warnings: tuple[str, ...] = ()  # outliers and confounds, in counts: may be published
-    precisions: tuple[float, ...] = ()  # by how much saving each image as integers may have rounded it
     grid: str = ""  # that the images lie on, in words; empty for the synthetic cohort
 
     @property

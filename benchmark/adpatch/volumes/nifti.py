@@ -41,7 +41,6 @@ class Image:
 
     voxels: np.ndarray  # float32 and 3D, in the file's own order, with NaN where the file has it
     affine: np.ndarray  # voxel indices to millimetres, RAS
-    precision: float = 0.0  # the gap between neighbouring values of an image stored as integers
     description: str = ""
 
 
@@ -71,18 +70,28 @@ def read_image(path: str | Path) -> Image:
         ```
     """
     path = Path(path)
-    if not path.is_file():
-        raise ImageError(path, "there is no such file; correct its path, or fetch it if it is a link")
     try:
+        if cause := _absence(path):
+            raise ImageError(path, cause)
         image: Any = nib.load(path)
         if cause := _header_fault(image):
             raise ImageError(path, cause)
         voxels = _voxels(path, image)
     except (*UNREADABLE, *NONSENSE) as error:
         raise ImageError(path, _why_unreadable(error)) from error
-    precision = abs(float(image.dataobj.slope)) if image.get_data_dtype().kind in "iu" else 0.0
     description = image.header["descrip"].item().decode("latin-1") if isinstance(image, nib.Nifti1Pair) else ""
-    return Image(voxels, image.affine, precision, description)
+    return Image(voxels, image.affine, description)
+
+
+def _absence(path: Path) -> str | None:
+    if path.is_file():
+        with path.open("rb") as file:
+            pointer = file.read(32).startswith((b"/annex/objects/", b"version https://git-lfs"))
+        if not pointer:
+            return None
+    elif not (path.is_symlink() and "annex/objects" in str(path.readlink())):
+        return "there is no such file; correct its path, or fetch it if it is a link"
+    return "it is a git-annex or Git LFS pointer, not the image; fetch it with `datalad get` or `git lfs pull`"
 
 
 def _header_fault(image: Any) -> str | None:

@@ -12,14 +12,16 @@ from adpatch._util.console import progress
 from adpatch._util.store import Store
 from adpatch.suite.settings import Box
 from adpatch.volumes.array import StoredArray, row_reader, write_array
-from adpatch.volumes.copies import find_copies, sketch
+from adpatch.volumes.copies import find_copies
 from adpatch.volumes.grid import Upright, into_box, on_lattice
 from adpatch.volumes.nifti import ImageError, read_image
 from adpatch.volumes.plausibility import NotAMapError, check_map
 from adpatch.volumes.survey import Reading, Refusal, Survey
 from adpatch.volumes.threads import in_threads
 
-SPM_SMOOTHING = re.compile(r"conv\((\d+(?:\.\d+)?),([\d.]+),([\d.]+)\)")  # what SPM appends to the description
+# SPM's smoothing adds `conv(8,8,8)` to a header's description, and DARTEL writes `Smoothed (8x8x8)`.
+SPM_SMOOTHING = re.compile(r"(?:conv|Smoothed )\((\d+(?:\.\d+)?)[,x]([\d.]+)[,x]([\d.]+)\)")
+MOST_COPIES = 8  # that are remembered for one image, so that many copies of one scan take little room
 
 
 def read_maps(
@@ -37,7 +39,7 @@ def read_maps(
                 advance()
 
     array = write_array(store, key, box.shape, volumes())
-    _compare(array, {place: image for place, image in enumerate(images) if isinstance(image, Reading)})
+    _compare(array, [image for image in images if isinstance(image, Reading)])
     return array, Survey(images=images)
 
 
@@ -61,27 +63,24 @@ def _read_map(path: Path, smoothed: float | None, box: Box) -> tuple[Reading | R
         resampled=not on_lattice(upright.grid, box),
         smoothed_fwhm_mm=smoothed,
         odd=odd,
-        precision=min(image.precision, float(voxels.max()) / 100),  # the step from 0 to 1 in a mask is no rounding
     )
     return reading, volume
 
 
-def _compare(array: StoredArray, readings: dict[int, Reading]) -> None:
+def _compare(array: StoredArray, readings: list[Reading]) -> None:
     """Fills in how each image relates to the others."""
     if not readings:
         return
     read, mean = row_reader(array.path), array.mean - array.mean.mean()
     mean_norm = np.sqrt((mean**2).sum())
 
-    def summarise(row: int) -> tuple[float, np.ndarray]:
-        volume = read(row)
-        centred = volume - volume.mean()
+    def correlate(row: int) -> float:
+        centred = read(row)
+        centred -= centred.mean()
         scale = mean_norm * np.sqrt((centred**2).sum())
-        return float((centred * mean).sum() / scale) if scale else 0.0, sketch(volume)
+        return float((centred * mean).sum() / scale) if scale else 0.0
 
-    correlations, sketches = zip(*in_threads(summarise, range(len(readings))), strict=True)
-    copies = find_copies(read, np.array(sketches), np.array([image.precision for image in readings.values()]))
-    places = list(readings)
-    for row, reading in enumerate(readings.values()):
-        reading.correlation = round(correlations[row], 5)
-        reading.copy_of = places[copies[row]] if row in copies else None
+    for reading, correlation in zip(readings, in_threads(correlate, range(len(readings))), strict=True):
+        reading.correlation = round(correlation, 5)
+    for row, earlier in find_copies([array]):
+        readings[row].copy_of = earlier[:MOST_COPIES]

@@ -10,9 +10,8 @@ class Reading(BaseModel):
     resampled: bool
     smoothed_fwhm_mm: float | None  # before we read it; None if by an unknown amount
     odd: bool  # a whole brain that does not resemble the template
-    precision: float
     correlation: float = 0.0  # with the cohort's mean
-    copy_of: int | None = None  # an earlier image with the same voxels
+    copy_of: list[int] = []  # the first few rows before its own that look like the same scan
 
 
 class Refusal(BaseModel):
