@@ -8,10 +8,10 @@ notes:
     (CDR 0.5). Controls have CDR 0 and are 60 or older. The box cuts off 5.6% of the maps' signal.
   - >-
     The default L2 strength (1e-4) was chosen in a pilot on this slab that read test scores, so the CNNs' scores here
-    may be slightly optimistic. No other setting was chosen on these data.
+    may be slightly optimistic. No other setting was chosen on these data. But this cohort has been looked at before: an
+    earlier study ran the same arms on the first 10 of these splits, and the reference arm was declared after it.
 
 box: {shape: [91, 8, 91], first_voxel_mm: [67.5, -31.5, -60]}
-repeats: 10
 
 arms:
   whole: {title: whole slab, sampler: whole, network: {name: vgg, first_pool: 3}, fusion: none, training: {epochs: 300}}
@@ -35,7 +35,7 @@ best_of:
 
 tables:
   cohort: {kind: cohort, title: The cohort}
-  samplers: {title: Samplers, arms: [whole, grid24, grid32, grid48, hippocampi, ttest, random]}
+  samplers: {title: Samplers, arms: [whole, grid24, grid32, grid48, hippocampi, ttest, random], reference: whole}
   methods:
     title: Networks and fusions
     arms: [hippocampi, hippocampi-vote, hippocampi-attention, hippocampi-conv4, grid32, grid32-vote]

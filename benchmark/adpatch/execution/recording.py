@@ -20,7 +20,7 @@ from adpatch.execution.study import Study
 from adpatch.registry import KINDS
 
 FEW_TEST_SUBJECTS = 10
-REPORTED_LIBRARIES = "adpatch-bench", "scipy", "pandas", "nibabel", "nilearn", "scikit-learn", "statsmodels"
+REPORTED_LIBRARIES = "adpatch-bench", "scipy", "pandas", "nibabel", "nilearn", "scikit-learn"
 
 
 def record_run(study: Study, trained: Collection[str]) -> Shelved:

@@ -1,0 +1,57 @@
+# `uvx nox -s docs` builds the manual into site/. The pages link to files all over the checkout, so that is the root.
+site_name: adpatch-bench
+docs_dir: .
+site_dir: site
+exclude_docs: |
+  /*
+  !/README.md
+  !/CHANGELOG.md
+  !/CONTRIBUTING.md
+  !/CITATION.cff
+  !/LICENSE
+  !/docs/
+  !/examples/
+  !/suites/
+  !/reports/
+  /reports/*
+  !/reports/README.md
+  !/reports/published/
+  !/reports/baselines/
+not_in_nav: /reports/published/
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions:
+  - admonition
+  - toc: {permalink: true}
+  - pymdownx.superfences:
+      custom_fences:
+        - {name: mermaid, class: mermaid, format: !!python/name:pymdownx.superfences.fence_code_format ""}
+plugins:
+  - search
+  - same-dir
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [benchmark]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            separate_signature: true
+            show_signature_annotations: true
+            members_order: source
+nav:
+  - README.md
+  - docs/tutorial.md
+  - Data: [docs/data.md, docs/images.md, docs/prepare.md]
+  - Experiments: [docs/suites.md, docs/methods.md, docs/plugins.md, docs/planted.md, docs/leaks.md, docs/protocol.md]
+  - Results: [docs/reports.md, docs/statistics.md, docs/models.md, docs/leaderboard.md, reports/README.md]
+  - Running: [docs/running.md, docs/machines.md, docs/containers.md, docs/performance.md, docs/ci.md]
+  - Python: [docs/python.md, docs/reference.md]
+  - Project: [docs/architecture.md, CONTRIBUTING.md, CHANGELOG.md]
