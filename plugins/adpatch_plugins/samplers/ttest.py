@@ -1,7 +1,14 @@
+from collections.abc import Sequence
+from typing import Literal
+
 import numpy as np
+import pandas as pd
 
 import adpatch
 from adpatch_plugins.samplers.greedy import Greedy
+
+SUBJECTS_AT_ONCE = 8
+ROUNDING = 1e-12  # a sum of squares that is this small a share of the total is only rounding error
 
 
 class TTest(Greedy):
@@ -9,24 +16,51 @@ class TTest(Greedy):
 
     citation = "After Liu et al. (2018), Medical Image Analysis 43:157-168, doi:10.1016/j.media.2017.10.005"
 
+    adjust_for: tuple[Literal["age", "sex", "education", "mmse", "site", "tiv"], ...] = ()
+    """Covariates to regress out at each voxel, such as [age, sex]. An unknown value counts as the training mean."""
+
     def scores(self, train: adpatch.TrainingSet, rng: np.random.Generator) -> np.ndarray:
-        return self.patch_sums(t_map(train) ** 2)
+        return self.patch_sums(t_map(train, self.adjust_for) ** 2)
 
 
-def t_map(train: adpatch.TrainingSet) -> np.ndarray:
-    """Student's t of positive against negative, in one pass. It is 0 where neither class varies."""
-    means, counts, residual = [], [], np.zeros(train.shape)
-    for label in (0, 1):
-        rows = np.flatnonzero(train.labels == label)
-        # Measured from one subject, so that a constant voxel has a variance of exactly 0.
-        first = train.volumes[rows[0]].astype(np.float64)
-        total, squares, step = np.zeros((3, *train.shape))
-        for row in rows[1:]:
-            np.subtract(train.volumes[row], first, out=step)
-            total += step
-            squares += np.square(step, out=step)
-        residual += np.maximum(squares - total**2 / len(rows), 0)
-        means.append(first + total / len(rows))
-        counts.append(len(rows))
-    error = np.sqrt(residual / max(sum(counts) - 2, 1) * (1 / counts[0] + 1 / counts[1]))
-    return np.divide(means[1] - means[0], error, out=np.zeros(train.shape), where=error > 0)
+def t_map(train: adpatch.TrainingSet, adjust_for: Sequence[str] = ()) -> np.ndarray:
+    """The t of positive against negative in a linear model of each voxel. With no covariates it is Student's t.
+
+    It reads each subject once. It is 0 where the model leaves nothing unexplained.
+    """
+    from threadpoolctl import threadpool_limits
+
+    # Measured from one subject, so that a constant voxel has a variance of exactly 0.
+    first = train.volumes[0].astype(np.float64).ravel()
+    with threadpool_limits(1, "blas"):  # the same bits with any number of workers
+        design = _design(train, adjust_for)
+        explained, total = np.zeros((design.shape[1], first.size)), np.zeros(first.size)
+        for start in range(0, len(design), SUBJECTS_AT_ONCE):
+            rows = slice(start, start + SUBJECTS_AT_ONCE)
+            values = train.volumes[rows].reshape(-1, first.size) - first
+            explained += design[rows].T @ values
+            total += np.einsum("ij,ij->j", values, values)
+    residual = total - np.einsum("ij,ij->j", explained, explained)
+    error = np.sqrt(np.maximum(residual, 0) / max(design.shape[0] - design.shape[1], 1))
+    t = np.divide(explained[-1], error, out=np.zeros(first.size), where=residual > ROUNDING * total)
+    return t.reshape(train.shape)
+
+
+def _design(train: adpatch.TrainingSet, adjust_for: Sequence[str]) -> np.ndarray:
+    """Orthonormal columns. The last is the part of the labels that the covariates do not explain."""
+    from scipy.linalg import orth
+
+    columns = [np.ones((len(train.labels), 1))]
+    for name in adjust_for:
+        if name not in train.covariates or train.covariates[name].isna().all():
+            raise adpatch.OptionError("adjust_for", f"the cohort has no {name}; add that column, or leave it out here")
+        known = train.covariates[name]
+        values = pd.get_dummies(known, dtype=float).mask(known.isna(), axis=0) if name in ("sex", "site") else known
+        columns.append(pd.DataFrame(values - values.mean()).fillna(0).to_numpy(float))
+    covariates = orth(np.hstack(columns), rcond=1e-9)
+    labels = train.labels - covariates @ (train.labels @ covariates)
+    if labels @ labels < ROUNDING * len(labels):
+        raise adpatch.OptionError(
+            "adjust_for", "these covariates fully predict the labels, so no difference is left to find; use fewer"
+        )
+    return np.column_stack([covariates, labels / np.linalg.norm(labels)])
