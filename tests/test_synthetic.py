@@ -1,3 +1,6 @@
+from dataclasses import replace
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +11,11 @@ from adpatch.suite.settings import Box
 from adpatch.suite.synthetic_settings import SyntheticSettings
 from adpatch.volumes import synthetic
 from adpatch.volumes.generator import Generator, draw_people
-from adpatch.volumes.synthetic import atrophy_map, synthetic_dataset
+from adpatch.volumes.patterns import find_pattern
+from adpatch.volumes.synthetic import atrophy_map, planted_loss, synthetic_dataset
 
 COARSE = Box(shape=(12, 15, 12), voxel_mm=12)
+PATTERNS = ("typical", "focal", "diffuse", "subtypes", "hidden")
 
 
 @pytest.fixture
@@ -76,6 +81,55 @@ def test_some_patients_keep_their_hippocampus():
     assert 0.08 < patients["spared"].mean() < 0.22
     kept = patients.groupby("spared")["grey"].mean() / controls["grey"].mean()
     assert kept[False] < 0.75 < 0.85 < kept[True]
+
+
+def test_the_typical_cohort_is_the_one_that_stored_baselines_hold(store):
+    dataset = make(store, pattern="typical")
+    assert dataset.fingerprint == "16c0f8c0b4415cc324fccd716af44a35"
+    sums_in_first_release = [528.118, 563.699, 577.131, 575.178, 596.813, 581.637, 585.504]
+    assert dataset.volumes.sum(axis=(1, 2, 3), dtype=float) == pytest.approx(sums_in_first_release, abs=2e-3)
+
+
+def test_each_pattern_is_a_cohort_of_its_own(store):
+    assert len({make(store, pattern=pattern).fingerprint for pattern in PATTERNS}) == len(PATTERNS)
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_the_planted_loss_is_what_the_disease_takes_from_the_patients(pattern):
+    settings = SyntheticSettings(positive=120, pattern=pattern, effect=1.5, seed=2)
+    generator = Generator(COARSE, find_pattern(pattern, settings.seed))
+    patients = draw_people(settings)[: settings.positive]
+    lost = np.mean([generator.draw(replace(person, disease=0)) - generator.draw(person) for person in patients], axis=0)
+    expected = planted_loss(settings, COARSE)
+    assert np.linalg.norm(lost - expected) < 0.2 * np.linalg.norm(expected)
+    assert not planted_loss(settings.model_copy(update={"effect": 0}), COARSE).any()
+
+
+def test_each_patient_of_subtypes_loses_one_region_on_both_sides():
+    pattern = find_pattern("subtypes", 0)
+    generator = Generator(COARSE, pattern)
+    cores = [[blob > 0.5 * blob.max() for blob in region.blobs(COARSE)] for region in pattern.regions]
+    struck = []
+    for person in draw_people(SyntheticSettings(positive=30))[:30]:
+        ill, well = generator.draw(replace(person, disease=1)), generator.draw(replace(person, disease=0))
+        struck.append([[ill[core].sum() < 0.97 * well[core].sum() for core in sides] for sides in cores])
+    assert (np.sort(np.sum(struck, axis=2)) == [0, 0, 2]).all()
+    assert np.any(struck, axis=0).all()
+
+
+def test_hidden_places_follow_the_seed_and_avoid_the_hippocampi():
+    layouts = {tuple(region.centre_mm for region in find_pattern("hidden", seed).regions) for seed in range(100)}
+    assert len(layouts) == 100
+    for centres in layouts:
+        assert len(centres) == 3
+        points = np.array([*centres, (26, -21, -15), (-26, -21, -15)])
+        assert min(np.linalg.norm(a - b) for a, b in combinations(points, 2)) >= 50
+
+
+def test_a_second_cohort_has_the_same_hidden_places(store):
+    settings = SyntheticSettings(positive=40, negative=40, pattern="hidden", effect=5)
+    t, brain = t_map(synthetic_dataset(settings, COARSE, store, second=True))
+    assert np.corrcoef(t, planted_loss(settings, COARSE)[brain])[0, 1] > 0.6
 
 
 def test_it_is_made_once_unless_the_array_is_damaged(store, monkeypatch):

@@ -54,11 +54,12 @@ def find_strength(pattern: str, seed: int) -> float:
     return float(brentq(lambda strength: cohort.auc(strength) - TARGET, 0.02, 0.4, rtol=0.02))
 
 
-def main() -> None:
-    for pattern, in_use in STRENGTHS.items():
+def main(only: str = "") -> None:
+    """Takes about 2 CPU-minutes a pattern, and 4 GB of memory."""
+    for pattern in [only] if only else STRENGTHS:
         found = [find_strength(pattern, seed) for seed in SEEDS]
         each = ", ".join(f"{strength:.3f}" for strength in found)
-        print(f"{pattern}: {np.mean(found):.2g} (the mean of {each}); {in_use} is in use", flush=True)
+        print(f"{pattern}: {np.mean(found):.2g} (the mean of {each}); {STRENGTHS[pattern]} is in use", flush=True)
 
 
 if __name__ == "__main__":

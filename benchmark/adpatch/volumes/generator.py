@@ -88,9 +88,9 @@ class Generator:
         gain += head_size + ageing - self.pattern.diffuse_loss * (person.burden + person.disease)
         subtype = np.searchsorted(np.cumsum(self.pattern.subtypes[:-1]), person.subtype_draw, side="right")
         for region, blobs in zip(self.pattern.regions, self.blobs, strict=True):
-            share = region.shares[subtype]
+            burden, disease = person.burden * region.burden_share, person.disease * region.shares[subtype]
             for blob in blobs:
-                gain -= float(person.burden + person.disease * share * rng.lognormal(0, 0.2)) * blob
+                gain -= float(burden + disease * rng.lognormal(0, 0.2)) * blob
 
         return self._fill(anatomy * np.exp(gain))
 

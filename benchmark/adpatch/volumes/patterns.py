@@ -14,7 +14,7 @@ from adpatch.volumes.template import template_path
 
 # The loss of log grey matter at the centre of each region, or everywhere for `diffuse`. With these, a linear SVM on
 # the whole box has an AUC of about 0.8; benchmark/measure/pattern_strengths.py finds them.
-STRENGTHS = {"focal": 0.2, "diffuse": 0.04, "subtypes": 0.2, "hidden": 0.2}
+STRENGTHS = {"focal": 0.13, "diffuse": 0.052, "subtypes": 0.2, "hidden": 0.2}
 
 HIDDEN_PLACES = 3
 HIDDEN_SIGMA_MM = (10, 10, 10)
@@ -30,6 +30,7 @@ class Region:
     loss: float  # of log grey matter at its centre, in the average patient
     shares: tuple[float, ...] = (1.0,)  # how much of that loss the patients of each subtype have
     sides: tuple[int, ...] = (-1, 1)  # -1 is the mirror image in the other hemisphere
+    burden_share: float = 1.0  # how much of the loss a unit of `Person.burden` brings, in patients and controls alike
 
     def blobs(self, box: Box) -> list[np.ndarray]:
         """The loss in each voxel of the box, for each side."""
@@ -73,7 +74,7 @@ def find_pattern(name: str, seed: int, strength: float | None = None) -> Pattern
         return Pattern(diffuse_loss=loss)
     if name == "subtypes":
         shares = {HIPPOCAMPUS: (1, 0, 0), TEMPORAL: (0, 1, 0), TEMPOROPARIETAL: (0, 0, 1)}
-        regions = tuple(replace(region, loss=loss, shares=share) for region, share in shares.items())
+        regions = tuple(replace(region, loss=loss, shares=shares[region], burden_share=1 / 3) for region in shares)
         return Pattern(regions, subtypes=(1 / 3,) * 3)
     return Pattern(tuple(Region(centre, HIDDEN_SIGMA_MM, loss, sides=(1,)) for centre in _hidden_centres(seed)))
 
