@@ -88,6 +88,13 @@ def test_a_faulty_sampler_fails(plugins, body, fault):
     assert fault in text
 
 
+def test_a_torch_network_says_how_to_install_pytorch(plugins, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    code, text = plugins("test", str(Path(__file__).parents[1] / "examples/monai_network.py"))
+    assert code == 1
+    assert "needs PyTorch, which is not installed; install adpatch-bench with its `torch` extra" in text
+
+
 def test_a_name_that_clashes_fails(plugins):
     write_sampler("pass", name="grid")
     code, text = plugins("test", "mine.py")

@@ -17,6 +17,7 @@ from .errors import IncompleteError, InputError, OptionError
 from .execution.runner import run
 from .hooks import hookimpl
 from .training.methods import KerasFusion, KerasNetwork
+from .training.torch_network import TorchNetwork
 from .volumes.nifti import read_image
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Patch",
     "Sampler",
     "TextTable",
+    "TorchNetwork",
     "Training",
     "TrainingSet",
     "hookimpl",

@@ -89,7 +89,9 @@ class Registry:
         folders = [Path.cwd(), *(plugin.file.parent for plugin in self.files if plugin.file)]
         # The name counts, because one function can make the classes of several methods.
         names = name.rpartition(":")[2], type(method).__qualname__
-        return digest(names, code.digest, named_files_digest(method, folders))
+        described = self.describe(kind, name)
+        framework = described["libraries"].get(described["framework"])  # it may come in through MONAI alone
+        return digest(names, code.digest, framework, named_files_digest(method, folders))
 
     def describe(self, kind: str, name: str) -> dict[str, Any]:
         """What may be published about a method.

@@ -30,7 +30,7 @@ def _installed_in(folder: Path) -> dict[str, list[Distribution]]:
         elif library.read_text("SOURCES.txt") and not library.read_text("installed-files.txt"):
             names = []  # setuptools leaves this metadata in a project's own folder
         else:  # a system's package manager leaves out the list of files
-            names = (library.read_text("top_level.txt") or library.metadata.get("Name", "")).split()
+            names = (library.read_text("top_level.txt") or library.name or "").split()
         for name in set(names):
             found[name].append(library)
     return dict(found)
