@@ -69,6 +69,8 @@ def test_the_verdicts_table_holds_the_test_on_the_whole_test_set_in_percent(tmp_
     assert list(table) == ["first", "second", "difference", "low", "high", "df", "detectable", "p", "p_holm"]
     assert list(zip(table["first"], table.second, strict=True)) == [("b", "a"), ("c", "a")]
 
+    assert "each arm was compared with a only" in " ".join(methods_paragraphs(Overview(results)))
+
     aucs = results.predictions.groupby(["arm", "repeat"]).apply(
         lambda rows: roc_auc_score(rows.label, rows.probability)
     )

@@ -177,6 +177,11 @@ def _statistics(findings: Findings, comparisons: Sequence[Comparison]) -> str:
             "at 0.05), with Holm's adjustment over the comparisons of each table. That test is this software's own: "
             "its allowance for the training subjects comes from simulation, and is no published result."
         )
+        sentences += [
+            f"In the table {each.key}, each arm was compared with {each.spec.reference} only."
+            for each in comparisons
+            if each.spec.reference
+        ]
     if findings.random_splits:
         sentences.append(
             f"Accuracy on the {findings.test_set} was also compared, paired by repeat, with Nadeau and Bengio's "

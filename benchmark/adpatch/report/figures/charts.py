@@ -24,7 +24,7 @@ def ranking_figure(arms: pd.DataFrame) -> Figure:
     for number, arm in enumerate(arms.itertuples()):
         colour, text = BLUE, f"{arm.auc:.1f}"
         if arm.one_class_repeats:
-            colour, text = ORANGE, f"{text}  one class in {arm.one_class_repeats} of {arm.repeats}"
+            colour, text = ORANGE, f"{text} (one class in {arm.one_class_repeats} of {arm.repeats})"
         axes.plot([arm.low, arm.high], [number, number], color=colour, solid_capstyle="butt")
         axes.plot(arm.auc, number, "o", color=colour, markersize=5.5, clip_on=False)
         axes.annotate(text, (1, number), (8, 0), axes.get_yaxis_transform(), "offset points", va="center", color=colour)
