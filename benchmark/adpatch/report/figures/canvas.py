@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -64,7 +65,7 @@ def label_width(labels: list[str]) -> float:
     return 0.075 * max(map(len, labels))
 
 
-def pen(index: int) -> dict[str, str]:
+def pen(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index // len(COLOURS) % len(DASHES)]}
 
 
