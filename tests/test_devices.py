@@ -206,7 +206,7 @@ def test_the_wheels_libraries_reach_the_workers_and_are_not_called_missing(insta
         (wheel / file).touch()
     monkeypatch.setattr("sys.path", [str(tmp_path / "site")])
     monkeypatch.setattr(basic, "_loads", lambda library: library == "libcuda.so.1")
-    assert list(basic._missing_cuda()) == [
+    assert list(basic.missing_cuda()) == [
         "these parts of CUDA are missing: libcudnn.so.9; install adpatch-bench with its `cuda` extra"
     ]
     variables = card_variables(TENSORFLOW, tmp_path, cards[0], 0)

@@ -49,7 +49,7 @@ def examine(device: str) -> Iterator[tuple[str, str]]:
     findings = [_backward_pass(backend, [card]) for card in cards] or [_backward_pass(backend, [])]
     yield from findings
     if cards and any(state == "FAULT" for state, _ in findings):
-        yield from (("FAULT", finding) for finding in _missing_cuda())
+        yield from (("FAULT", finding) for finding in missing_cuda())
 
 
 def describe_software(backend: str) -> str:
@@ -86,8 +86,8 @@ def _backward_pass(backend: str, cards: Sequence[devices.Card]) -> tuple[str, st
     return "ok", f"a Conv3D backward pass ran on {describe_card(cards[0]) if cards else 'the CPU; no GPU is in use'}"
 
 
-def _missing_cuda() -> Iterator[str]:
-    """Workers search the CUDA wheels too, so what is there is not missing."""
+def missing_cuda() -> Iterator[str]:
+    """Names the parts of CUDA that a worker cannot find. Workers search the CUDA wheels too."""
     if not _loads("libcuda.so.1"):
         yield "libcuda.so.1 is missing; it comes with the NVIDIA driver"
     missing = [name for name in CUDA_LIBRARIES if not _in_wheels("lib", name) and not _loads(name)]

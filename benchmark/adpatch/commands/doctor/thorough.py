@@ -1,0 +1,182 @@
+"""Proves a machine: its arithmetic, its workers and its speed.
+
+The sections hold nothing private, so that users can paste them into a bug report. Messages that might name a path go
+to stderr instead.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from adpatch._util.console import duration, say
+from adpatch._util.store import Store
+from adpatch.commands.doctor.basic import describe_card, describe_host, describe_software, missing_cuda
+from adpatch.commands.doctor.step import LOSS_TOLERANCE, UPDATE_TOLERANCE, Step, StepResult
+from adpatch.errors import InputError
+from adpatch.execution.engine import Placement
+from adpatch.execution.estimates import Trial, measured_seconds, shape_of
+from adpatch.execution.job import Fit, Job, Part
+from adpatch.execution.keys import chosen_backend
+from adpatch.execution.study import Study, open_study
+from adpatch.execution.workers import devices
+from adpatch.execution.workers.environment import cpu_variables
+from adpatch.execution.workers.local import open_pool, require_working, run_jobs
+from adpatch.execution.workers.pool import Pool
+from adpatch.registry import Registry
+from adpatch.training.methods import KerasNetwork
+
+SHORT_EPOCHS, SHORT_SUBJECTS = 2, 30  # enough for a full batch and a partial one
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    passed: bool
+    paragraphs: Sequence[str]
+
+    def markdown(self) -> str:
+        return "\n\n".join([f"## {self.title}{'' if self.passed else ': FAILED'}", *self.paragraphs]) + "\n"
+
+
+def examine_thoroughly(device: str, suite: str | Path = "paper") -> Iterator[Section]:
+    """Yields each section as soon as it is done. Everything is computed afresh, in a temporary folder."""
+    arithmetic = devices.Arithmetic(chosen_backend())
+    cards: list[devices.Card] = []
+    try:
+        cards = devices.find_cards(device)
+        yield _machine(arithmetic.backend, cards)
+        with TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            yield _steps(arithmetic, cards, Store(folder / "work"))
+            with open_study(suite, "synthetic", folder / "out", folder / "work", (), Placement(device)) as study:
+                study.choose_workers(study.jobs, study.pending(study.jobs))
+                yield _workers(study, folder)
+                yield _speed(study)
+    except InputError as error:
+        say("\n".join([str(error), *(missing_cuda() if cards else ())]))
+        yield Section("Training", False, ["The checks could not go on."])
+
+
+def _machine(backend: str, cards: Sequence[devices.Card]) -> Section:
+    facts = [f"adpatch-bench {version('adpatch-bench')}, {describe_software(backend)}", describe_host()]
+    facts += [describe_card(card) for card in cards] or ["No GPU is in use"]
+    return Section("Machine", True, ["\n".join(f"- {fact}" for fact in facts)])
+
+
+def shipped_networks() -> list[str]:
+    """The built-in networks that train step by step."""
+    registry = Registry(built_in_only=True)
+    return [name for name in registry.names("network") if issubclass(registry.find("network", name)[1], KerasNetwork)]
+
+
+def _steps(arithmetic: devices.Arithmetic, cards: Sequence[devices.Card], store: Store) -> Section:
+    say("Comparing one training step of each network with a plain CPU's.")
+    names = shipped_networks()
+    # Cards of one model run the same kernels, so one of them stands for all.
+    models = {card.name: [card] for card in cards} or {"CPU": []}
+    results = {}
+    for model, chosen in models.items():
+        with open_pool(arithmetic, chosen, store) as pool:
+            require_working(pool, chosen)
+            results[model] = pool.map([Step(name) for name in names])
+    plain = cpu_variables(arithmetic, store.root / "home") | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    with Pool([plain], store.root / "workers.log") as pool:
+        references = pool.map([Step(name, stock=True) for name in names])
+
+    rows = []
+    for model, found in results.items():
+        for name, result, reference in zip(names, found, references, strict=True):
+            if isinstance(result, StepResult) and isinstance(reference, StepResult):
+                verdict = "agrees" if result.agrees_with(reference) else "DIFFERS"
+                rows.append([model, name, *(f"{each:.0e}" for each in result.differences(reference)), verdict])
+            else:
+                say(f"{name}: {reference if isinstance(result, StepResult) else result}")
+                rows.append([model, name, "", "", "DID NOT RUN"])
+    method = (
+        "Each network took one step from the same weights, here and with Keras's stock operations on a CPU without "
+        "oneDNN. The table gives the relative difference of the loss, and of the change that the step made to the "
+        f"features. The limits are {LOSS_TOLERANCE:.0e} and {UPDATE_TOLERANCE:.0e}."
+    )
+    table = _table(rows, "Device", "Network", "Loss", "Update", "Verdict")
+    return Section("One training step", all(row[-1] == "agrees" for row in rows), [method, table])
+
+
+def _workers(study: Study, folder: Path) -> Section:
+    title, engine = "One worker and several", study.engine
+    several = engine.workers if engine.cards else max(engine.workers, 2)
+    if several == 1:
+        return Section(title, True, ["This was not checked, because the card takes only one worker."])
+    say(f"Training the same fits on 1 worker and on {several}.")
+    # The first job has many patches to share out, and the largest patch needs the most memory.
+    largest = max(study.jobs, key=lambda job: prod(shape_of(job.networks[0], job)))
+    jobs = [_shortened(job) for job in {id(job): job for job in (study.jobs[0], largest)}.values()]
+    keys = [fit.key for job in jobs for fit in job.fits]
+    predictions = []
+    for count in (1, several):
+        store, engine.pool.size = Store(folder / f"{count} workers"), count
+        if run_jobs(engine.pool, [replace(job, work=store.work) for job in jobs], store, lambda _: None):
+            return Section(title, False, [f"Training failed on {count} workers."])
+        entries = filter(None, (store.load("fits", key) for key in keys))
+        predictions.append(np.concatenate([array for entry in entries for array in entry.arrays.values()]))
+    method = f"{len(keys)} fits of {SHORT_EPOCHS} epochs at full size were trained on 1 worker, and again on {several}."
+    if gap := np.abs(predictions[0] - predictions[1]).max():
+        return Section(title, False, [f"{method} Their probabilities differ by up to {gap:.1e}."])
+    return Section(title, True, [f"{method} All {len(predictions[0]):,} probabilities are identical."])
+
+
+def _shortened(job: Job) -> Job:
+    def fewer(part: Part) -> Part:
+        kept = np.linspace(0, len(part.rows) - 1, min(SHORT_SUBJECTS, len(part.rows))).astype(int)
+
+        def take(values: list[Any]) -> list[Any]:
+            return [values[i] for i in kept] if values else []
+
+        covariates = {name: take(values) for name, values in part.covariates.items()}
+        return replace(part, rows=take(part.rows), labels=take(part.labels), covariates=covariates)
+
+    def shorter(fit: Fit) -> Fit:
+        training = fit.recipe.training.model_copy(update={"epochs": SHORT_EPOCHS})
+        return replace(fit, recipe=replace(fit.recipe, training=training))
+
+    parts = {name: fewer(part) for name, part in job.parts.items()}
+    return replace(job, parts=parts, networks=[*map(shorter, job.networks)], fusions=[*map(shorter, job.fusions)])
+
+
+def _speed(study: Study) -> Section:
+    say("Timing each shape.")
+    title, engine, rows = "Speed", study.engine, []
+    engine.pool.size = engine.workers
+
+    def time_and_note(trials: list[Trial]) -> list[Any]:
+        results = engine.pool.map(trials)
+        for trial, result in zip(trials, results, strict=True):
+            fit, job = trial.fit, trial.job
+            if study.sizes.parameters[fit.key]:
+                shape = " x ".join(map(str, shape_of(fit, job))) if fit.patch else ""
+                model = f"{fit.recipe.name} on {shape or f'{sum(trial.feature_lengths):,} features'}"
+                epoch = f"{result[0] / fit.recipe.training.epochs:.3f}" if isinstance(result, tuple) else "FAILED"
+                rows.append([model, len(job.parts["train"].rows), epoch])
+        return results
+
+    jobs = study.jobs
+    seconds = measured_seconds(jobs, study.pending(jobs), study.sizes, engine.workers, time_and_note)
+    table = _table(rows, "Model", "People trained on", "Seconds an epoch")
+    if seconds is None:
+        return Section(title, False, [table, "A fit failed, so there is no estimate. Run the suite to see why."])
+    estimate = (
+        f"The suite `{study.suite.name}` trains {len(study.networks_among(jobs)):,} networks on "
+        f"{len(study.dataset.cohort.subjects)} people. On {engine.workers} workers it would take up to "
+        f"**{duration(seconds)}**, and less as fits stop early."
+    )
+    return Section(title, True, ["Each time is one worker's, while the others were busy too.", table, estimate])
+
+
+def _table(rows: Sequence[Sequence[Any]], *header: str) -> str:
+    return tabulate(rows, header, tablefmt="github", disable_numparse=True)
