@@ -42,7 +42,8 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=pip,target=/etc/pip.conf \
 
 # A volume stays writable under a read-only root, and gives any UID a home for the libraries' caches.
 VOLUME /tmp
-ENV ADPATCH_CONTAINER=1 HOME=/tmp MPLCONFIGDIR=/tmp/matplotlib
+# Apptainer passes on the host's variables unless the image sets them, and a cluster's modules often set Python's.
+ENV ADPATCH_CONTAINER=1 HOME=/tmp PYTHONHOME= PYTHONPATH=
 WORKDIR /bench
 ENTRYPOINT ["adpatch-bench"]
 CMD ["--help"]

@@ -90,9 +90,28 @@ def image(session: nox.Session) -> None:
         build += [f"--secret=id=ca,src={certificates}", "--build-arg=PIP_CERT=/run/secrets/ca"]
     if pip_config := os.environ.get("PIP_CONFIG_FILE"):
         build.append(f"--secret=id=pip,src={pip_config}")
-    session.run(options.engine, "build", "--tag=adpatch-bench", *build, ".")
+    session.run(options.engine, "build", "--platform=linux/amd64", "--tag=adpatch-bench", *build, ".")
     session.env.update(ADPATCH_TEST_ENGINE=options.engine, ADPATCH_TEST_REHEARSAL=json.dumps(rehearsal))
     run(session, "pytest", "-v", "--durations=0", "tests/system/test_image.py")
+
+
+@nox.session
+def apptainer(session: nox.Session) -> None:
+    """Convert the built image and test it under Apptainer and Slurm: [--engine docker] [options of the rehearsal]."""
+    parser = argparse.ArgumentParser(prog="nox -s apptainer --", allow_abbrev=False)
+    parser.add_argument("--engine", choices=["buildah", "docker"], default="buildah")
+    options, rehearsal = parser.parse_known_args(session.posargs)
+    with TemporaryDirectory() as folder:
+        archive, sif = f"{folder}/adpatch-bench.tar", f"{folder}/adpatch-bench.sif"
+        if options.engine == "docker":
+            session.run("docker", "save", "--output", archive, "adpatch-bench")
+        else:
+            session.run("buildah", "push", "--quiet", "adpatch-bench", f"docker-archive:{archive}")
+        quickly = "--disable-cache", "--mksquashfs-args=-comp lz4"
+        session.run("apptainer", "build", *quickly, sif, f"docker-archive:{archive}")
+        session.env.update(ADPATCH_TEST_SIF=sif, ADPATCH_TEST_REHEARSAL=json.dumps(rehearsal))
+        command = "pytest", "-v", "--durations=0", "tests/system/test_apptainer.py"
+        run(session, "python", "tests/system/one_node_slurm.py", *command)
 
 
 def bootstrap(session: nox.Session) -> str:

@@ -30,7 +30,11 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: docker build --tag "$IMAGE" .
+      - run: docker build --platform linux/amd64 --tag "$IMAGE" .
+      - name: Prove the machine
+        run: >-
+          docker run --rm --gpus all --network none "$IMAGE" doctor --thorough --device gpu
+          | tee --append "$GITHUB_STEP_SUMMARY"
       - name: Run the suite on a fresh store
         # An incomplete run goes on to the gate, which says what is missing.
         run: >-

@@ -2,34 +2,17 @@
 
 import os
 import subprocess
-import textwrap
 from pathlib import Path
 
 import engines
 import pandas as pd
 import pytest
-from rehearsal import OPTIONS, assert_rehearsed
+from rehearsal import OPTIONS, assert_rehearsed, write_plugin, write_study
 
 ROOT = Path(__file__).resolve().parents[2]
 ENGINE = os.environ.get("ADPATCH_TEST_ENGINE")
 # The image has no passwd entry for it. Without root we could not read the files of another UID.
 STRANGER = "54321:54321" if os.geteuid() == 0 else f"{os.getuid()}:{os.getgid()}"
-PLUGIN = """
-    import adpatch
-
-    class Midline(adpatch.Sampler):
-        def sample(self, train, rng):
-            return [adpatch.Patch(corner=tuple((n - 48) // 2 for n in train.shape), size=(48, 48, 48))]
-
-    @adpatch.hookimpl
-    def adpatch_samplers():
-        return {"midline": Midline}
-"""
-SUITE = """
-    plugins: [midline.py]
-    arms: {mine: {sampler: midline}}
-    rehearsal: {repeats: 1, downsample: 8, max_epochs: 1, synthetic: {positive: 10, negative: 10}}
-"""
 
 pytestmark = pytest.mark.skipif(not ENGINE, reason="run `nox -s image`")
 
@@ -50,10 +33,7 @@ def outputs(tmp_path):
 
 @pytest.fixture
 def plugin(tmp_path):
-    files = {"midline.py": PLUGIN, "mine.yaml": SUITE}
-    for name, text in files.items():
-        (tmp_path / name).write_text(textwrap.dedent(text))
-    return {f"/bench/{name}": tmp_path / name for name in files}
+    return {f"/bench/{file.name}": file for file in write_plugin(tmp_path)}
 
 
 def test_the_other_tests_are_confined_as_they_claim(run):
@@ -76,11 +56,18 @@ def test_a_plugin_works_mounted_as_one_file(run, outputs, plugin):
 
 
 @pytest.mark.parametrize("user", ["0:0", STRANGER])
-def test_without_mounts_it_runs_and_says_what_will_be_lost(run, user):
+def test_without_mounts_a_rehearsal_runs_and_says_what_will_be_lost(run, user):
     quick = "repeats=1", "max_epochs=1", "synthetic={positive: 10, negative: 10}"
     options = "--only=roi64", *(f"--set={setting}" for setting in quick)
     result = run("suites/paper.yaml", *options, user=user, read_only=False)
     assert result.returncode == 0, result.stderr
+    assert result.stderr.count("is not mounted") == 2
+
+
+def test_without_mounts_it_refuses_real_data(run, tmp_path):
+    write_study(tmp_path)
+    result = run("/data/study.yaml", "--data=/data/maps", mounts={"/data": tmp_path}, read_only=False)
+    assert result.returncode == 2, result.stderr
     assert result.stderr.count("is not mounted") == 2
 
 
