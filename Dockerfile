@@ -40,6 +40,10 @@ RUN --mount=type=secret,id=ca --mount=type=secret,id=pip,target=/etc/pip.conf \
     && install -d -m 1777 /bench \
     && ln -s /usr/src/adpatch-bench/suites /bench/suites
 
+# The CPU kernels, compiled for this model of processor. On another model, the first run compiles them again.
+RUN NUMBA_CACHE_DIR=/opt/adpatch/share python -c "import adpatch.training.kernels" \
+    && chmod -R a+rX /opt/adpatch/share
+
 # A volume stays writable under a read-only root, and gives any UID a home for the libraries' caches.
 VOLUME /tmp
 # Apptainer passes on the host's variables unless the image sets them, and a cluster's modules often set Python's.

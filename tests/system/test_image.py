@@ -86,6 +86,13 @@ def test_it_fails_at_once_if_it_cannot_write(run, outputs, target, fault):
     assert not [file for folder in outputs.values() for file in folder.rglob("*.npy")]
 
 
+def test_the_kernels_are_compiled_already(run):
+    script = "python -c 'import adpatch.training.kernels' && find /tmp /opt/adpatch/share -name '*.nbc'"
+    compiled = run("-c", script, entrypoint="sh", user=STRANGER).stdout.split()
+    assert compiled
+    assert all(file.startswith("/opt/adpatch/share/") for file in compiled)
+
+
 def test_every_cuda_library_is_found_by_name(run):
     names = "cublas.so.12 cublasLt.so.12 cudart.so.12 cudnn.so.9 cufft.so.11 cupti.so.12 curand.so.10 cusolver.so.11"
     names += " cusparse.so.12 nccl.so.2 nvJitLink.so.12 nvrtc.so.12"

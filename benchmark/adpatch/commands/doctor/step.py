@@ -14,7 +14,8 @@ from adpatch.registry.plugin import explain
 
 SUBJECTS, SHAPE = 8, (24, 21, 18)  # sides that leave partial pooling windows
 
-# Rounding stays far below these limits, and a wrong gradient goes far above them.
+# Adam's first step follows only the gradient's sign, so one pooling window with another winner moves the update by a
+# few percent. A wrong gradient moves it by 30% or more.
 LOSS_TOLERANCE, UPDATE_TOLERANCE = 1e-3, 0.1
 
 

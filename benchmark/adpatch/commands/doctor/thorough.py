@@ -26,9 +26,7 @@ from adpatch.execution.job import Fit, Job, Part
 from adpatch.execution.keys import chosen_backend
 from adpatch.execution.study import Study, open_study
 from adpatch.execution.workers import devices
-from adpatch.execution.workers.environment import cpu_variables
 from adpatch.execution.workers.local import open_pool, require_working, run_jobs
-from adpatch.execution.workers.pool import Pool
 from adpatch.registry import Registry
 from adpatch.training.methods import KerasNetwork
 
@@ -77,7 +75,7 @@ def shipped_networks() -> list[str]:
 
 
 def _steps(arithmetic: devices.Arithmetic, cards: Sequence[devices.Card], store: Store) -> Section:
-    say("Comparing one training step of each network with a plain CPU's.")
+    say("Comparing one training step of each network with Keras's own on the CPU.")
     names = shipped_networks()
     # Cards of one model run the same kernels, so one of them stands for all.
     models = {card.name: [card] for card in cards} or {"CPU": []}
@@ -86,8 +84,7 @@ def _steps(arithmetic: devices.Arithmetic, cards: Sequence[devices.Card], store:
         with open_pool(arithmetic, chosen, store) as pool:
             require_working(pool, chosen)
             results[model] = pool.map([Step(name) for name in names])
-    plain = cpu_variables(arithmetic, store.root / "home") | {"TF_ENABLE_ONEDNN_OPTS": "0"}
-    with Pool([plain], store.root / "workers.log") as pool:
+    with open_pool(arithmetic, [], store) as pool:
         references = pool.map([Step(name, stock=True) for name in names])
 
     rows = []
@@ -100,8 +97,8 @@ def _steps(arithmetic: devices.Arithmetic, cards: Sequence[devices.Card], store:
                 say(f"{name}: {reference if isinstance(result, StepResult) else result}")
                 rows.append([model, name, "", "", "DID NOT RUN"])
     method = (
-        "Each network took one step from the same weights, here and with Keras's stock operations on a CPU without "
-        "oneDNN. The table gives the relative difference of the loss, and of the change that the step made to the "
+        "Each network took one step from the same weights, here and with Keras's stock operations on the CPU. "
+        "The table gives the relative difference of the loss, and of the change that the step made to the "
         f"features. The limits are {LOSS_TOLERANCE:.0e} and {UPDATE_TOLERANCE:.0e}."
     )
     table = _table(rows, "Device", "Network", "Loss", "Update", "Verdict")
