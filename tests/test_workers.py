@@ -98,7 +98,6 @@ def test_faults_of_a_device_are_recognised_also_as_causes(message, reason):
 @pytest.mark.parametrize(
     ("message", "times", "missing"), [("CUDA_ERROR_LAUNCH_FAILED", 1, 0), ("Dst tensor is not initialized", 9, 1)]
 )
-@pytest.mark.skip(reason="Failure has no spoils_worker yet")
 def test_a_spoiled_worker_is_replaced_and_its_job_tried_once_more(toy, message, times, missing):
     (toy.folder / "spoiling.py").write_text(SPOILING_PLUGIN)
     (toy.folder / "spoiled").touch()

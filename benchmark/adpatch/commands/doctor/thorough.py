@@ -54,9 +54,10 @@ def examine_thoroughly(device: str, suite: str | Path = "paper") -> Iterator[Sec
             folder = Path(temporary)
             yield _steps(arithmetic, cards, Store(folder / "work"))
             with open_study(suite, "synthetic", folder / "out", folder / "work", (), Placement(device)) as study:
-                study.choose_workers(study.jobs, study.pending(study.jobs))
-                yield _workers(study, folder)
-                yield _speed(study)
+                jobs = study.jobs()
+                study.choose_workers(jobs, study.pending(jobs))
+                yield _workers(study, jobs, folder)
+                yield _speed(study, jobs)
     except InputError as error:
         say("\n".join([str(error), *(missing_cuda() if cards else ())]))
         yield Section("Training", False, ["The checks could not go on."])
@@ -105,21 +106,21 @@ def _steps(arithmetic: devices.Arithmetic, cards: Sequence[devices.Card], store:
     return Section("One training step", all(row[-1] == "agrees" for row in rows), [method, table])
 
 
-def _workers(study: Study, folder: Path) -> Section:
+def _workers(study: Study, all_jobs: Sequence[Job], folder: Path) -> Section:
     title, engine = "One worker and several", study.engine
     several = engine.workers if engine.cards else max(engine.workers, 2)
     if several == 1:
         return Section(title, True, ["This was not checked, because the card takes only one worker."])
     say(f"Training the same fits on 1 worker and on {several}.")
     # The first job has many patches to share out, and the largest patch needs the most memory.
-    largest = max(study.jobs, key=lambda job: prod(shape_of(job.networks[0], job)))
-    jobs = [_shortened(job) for job in {id(job): job for job in (study.jobs[0], largest)}.values()]
+    largest = max(all_jobs, key=lambda job: prod(shape_of(job.networks[0], job)))
+    jobs = [_shortened(job) for job in {id(job): job for job in (all_jobs[0], largest)}.values()]
     keys = [fit.key for job in jobs for fit in job.fits]
     predictions = []
     for count in (1, several):
         store, engine.pool.size = Store(folder / f"{count} workers"), count
         if run_jobs(engine.pool, [replace(job, work=store.work) for job in jobs], store, lambda _: None):
-            return Section(title, False, [f"Training failed on {count} workers."])
+            return Section(title, False, [f"Training failed with `--jobs {count}`."])
         entries = filter(None, (store.load("fits", key) for key in keys))
         predictions.append(np.concatenate([array for entry in entries for array in entry.arrays.values()]))
     method = f"{len(keys)} fits of {SHORT_EPOCHS} epochs at full size were trained on 1 worker, and again on {several}."
@@ -146,7 +147,7 @@ def _shortened(job: Job) -> Job:
     return replace(job, parts=parts, networks=[*map(shorter, job.networks)], fusions=[*map(shorter, job.fusions)])
 
 
-def _speed(study: Study) -> Section:
+def _speed(study: Study, jobs: Sequence[Job]) -> Section:
     say("Timing each shape.")
     title, engine, rows = "Speed", study.engine, []
     engine.pool.size = engine.workers
@@ -162,14 +163,13 @@ def _speed(study: Study) -> Section:
                 rows.append([model, len(job.parts["train"].rows), epoch])
         return results
 
-    jobs = study.jobs
     seconds = measured_seconds(jobs, study.pending(jobs), study.sizes, engine.workers, time_and_note)
     table = _table(rows, "Model", "People trained on", "Seconds an epoch")
     if seconds is None:
         return Section(title, False, [table, "A fit failed, so there is no estimate. Run the suite to see why."])
     estimate = (
         f"The suite `{study.suite.name}` trains {len(study.networks_among(jobs)):,} networks on "
-        f"{len(study.dataset.cohort.subjects)} people. On {engine.workers} workers it would take up to "
+        f"{len(study.dataset.cohort.subjects)} people. With `--jobs {engine.workers}` it would take up to "
         f"**{duration(seconds)}**, and less as fits stop early."
     )
     return Section(title, True, ["Each time is one worker's, while the others were busy too.", table, estimate])

@@ -122,7 +122,7 @@ def run_jobs(pool: Pool, jobs: Sequence[Job], store: Store, finished: Callable[[
 
 def _spoiling(failures: list[Failure]) -> str:
     """The reason of a failure after which the worker must be replaced, or ""."""
-    return next((failure.reason for failure in failures if getattr(failure, "spoils_worker", False)), "")
+    return next((failure.reason for failure in failures if failure.spoils_worker), "")
 
 
 def _announce(job: Job, failure: Failure, store: Store) -> None:
