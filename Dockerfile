@@ -11,7 +11,7 @@ ENV PATH=/opt/adpatch/bin:$PATH
 # What to install, in a stage of its own, so that each layer below is rebuilt only when its own list changes.
 FROM python AS lists
 COPY pyproject.toml requirements.lock /
-RUN grep -E '^(nvidia-|tensorflow==)' /requirements.lock > /large.txt \
+RUN grep -E '^(nvidia-.*-cu12|nvidia-ml-py|tensorflow)==' /requirements.lock > /large.txt \
     && python -c 'import tomllib; project = tomllib.load(open("/pyproject.toml", "rb"))["project"]; \
 print(*project["dependencies"], *project["optional-dependencies"]["prepare"], sep="\n")' > /rest.txt
 
