@@ -127,7 +127,8 @@ def test_a_study_that_the_first_release_wrote_opens(tmp_path, monkeypatch, by):
 
     for name in ["scores", "comparison", "comparison-pairs", "comparison-anova", *["patches"] * (by == "suite")]:
         old, new = (pd.read_csv(f"{folder}/{name}.csv") for folder in ("report", "new"))
-        shared = [column for column in old if column not in ("low", "high")]  # these are now cut to the possible range
+        # Intervals are now cut to the possible range. A description needs the patches, which a name does not give.
+        shared = [column for column in old if column not in ("low", "high", *["description"] * (by == "name"))]
         pd.testing.assert_frame_equal(new[shared], old[shared])
     assert "did not record its library versions" in " ".join(Path("new/report.md").read_text().split())
     assert (study.folder / "predictions.csv").read_bytes() == predictions
