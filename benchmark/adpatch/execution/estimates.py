@@ -26,7 +26,7 @@ from adpatch.registry.plugin import explain
 from adpatch.sampling.patches import input_shape
 from adpatch.suite.settings import Suite
 from adpatch.suite.table_settings import ArchitectureTable
-from adpatch.training.methods import KerasNetwork
+from adpatch.training.torch_summary import summarise_network
 from adpatch.training.trainer import RESIDENT_BYTES
 
 MAX_PARAMETERS = 2_000_000_000
@@ -50,10 +50,8 @@ class Count:
             method = Registry(self.plugins).create(self.recipe.kind, self.recipe.name, self.recipe.options)
             if self.recipe.kind == "fusion":
                 return {"parameters": int(method.parameters(self.shape))}
-            if isinstance(method, KerasNetwork):
-                from adpatch.training.summary import summarise
-
-                return summarise(method, self.shape)
+            if summary := summarise_network(method, self.shape):
+                return summary
         except OptionError as error:
             return {"option": error.option, "error": error.message}
         except (Exception, SystemExit) as error:

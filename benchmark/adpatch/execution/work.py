@@ -20,6 +20,7 @@ from adpatch.execution.meter import Meter
 from adpatch.execution.workers.faults import device_fault
 from adpatch.registry import Registry
 from adpatch.training.methods import KerasFusion, KerasNetwork
+from adpatch.training.torch_network import TorchNetwork
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class JobMethods:
         method = self.registry.fresh(recipe.kind, recipe.name, recipe.options)
         if isinstance(method, KerasNetwork | KerasFusion):
             import_module("adpatch.training.keras_steps")  # takes seconds, which must not count as a worker's first fit
+        elif isinstance(method, TorchNetwork):
+            import_module("adpatch.training.torch_steps")
         return method
 
 

@@ -10,7 +10,7 @@ from adpatch._util.hashing import digest, file_digest
 from adpatch.contracts import Method
 from adpatch.errors import InputError, OptionError, did_you_mean
 from adpatch.registry.fresh import import_again
-from adpatch.registry.named_files import named_files_digest
+from adpatch.registry.named_files import paths_among, paths_digest
 from adpatch.registry.plugin import KINDS, Plugin, from_entry_point, from_file
 from adpatch.registry.sources import OUR_DISTRIBUTION, Code, find_code
 
@@ -85,13 +85,17 @@ class Registry:
                 f"{code.unknown_folders[0]}: the folder that this line adds to sys.path is not known before it runs, "
                 f"so an edit to {' or '.join(sorted(code.missing))} would go unnoticed; add it at the top of the plugin"
             )
-        # A method can open a relative path from the working folder, or from beside its own code or the suite's plugins.
-        folders = [Path.cwd(), *(plugin.file.parent for plugin in self.files if plugin.file)]
         # The name counts, because one function can make the classes of several methods.
         names = name.rpartition(":")[2], type(method).__qualname__
         described = self.describe(kind, name)
         framework = described["libraries"].get(described["framework"])  # it may come in through MONAI alone
-        return digest(names, code.digest, framework, named_files_digest(method, folders))
+        return digest(names, code.digest, framework, paths_digest(self.named_paths(kind, name, options)))
+
+    def named_paths(self, kind: str, name: str, options: dict[str, Any]) -> list[Path]:
+        """The files and folders that a method's options name, as paths or as text."""
+        # A method can open a relative path from the working folder, or from beside a plugin's file.
+        folders = [Path.cwd(), *(plugin.file.parent for plugin in self.files if plugin.file)]
+        return list(paths_among(self.create(kind, name, options).model_dump(), folders))
 
     def describe(self, kind: str, name: str) -> dict[str, Any]:
         """What may be published about a method.

@@ -5,8 +5,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from adpatch._util.hashing import digest, file_digest
 
 # Formats that keep one image or model in several files, of which an option names only one.
@@ -20,10 +18,10 @@ COMPANIONS = (
 COMPRESSIONS = (".gz", ".bz2", ".zst")
 
 
-def named_files_digest(method: BaseModel, folders: Sequence[Path]) -> str:
-    """A hash of all that the options name. Text counts as a path if it names something in one of the `folders`."""
+def paths_digest(paths: Sequence[Path]) -> str:
+    """A hash of whole folders, and of files with their companions."""
     hashes = []
-    for path in _paths(method.model_dump(), folders):
+    for path in paths:
         if path.is_dir():
             hashes += [(str(file.relative_to(path)), file_digest(file)) for file in files_under(path, hidden=True)]
         elif path.is_file():
@@ -45,7 +43,8 @@ def files_under(folder: Path, *, hidden: bool) -> list[Path]:
     return list(walk(folder, frozenset(folder.resolve().parents)))
 
 
-def _paths(value: object, folders: Sequence[Path]) -> Iterator[Path]:
+def paths_among(value: object, folders: Sequence[Path]) -> Iterator[Path]:
+    """The paths in options, at any depth. Text counts as a path if it names something in one of the `folders`."""
     if isinstance(value, Path):
         yield value
     elif isinstance(value, str):
@@ -56,10 +55,10 @@ def _paths(value: object, folders: Sequence[Path]) -> Iterator[Path]:
         general = {each for folder in [*folders, Path(tempfile.gettempdir())] for each in (folder, *folder.parents)}
         yield from (path for path in found if path not in general)
     elif isinstance(value, dict):
-        yield from _paths(list(value.items()), folders)
+        yield from paths_among(list(value.items()), folders)
     elif isinstance(value, list | tuple | set | frozenset):
         for item in value if isinstance(value, list | tuple) else sorted(value, key=repr):
-            yield from _paths(item, folders)
+            yield from paths_among(item, folders)
 
 
 def _companions(file: Path) -> list[Path]:

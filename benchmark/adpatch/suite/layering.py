@@ -11,7 +11,6 @@ from adpatch.registry import KINDS
 from adpatch.suite.reader import Document, Key, Place, read, read_file
 from adpatch.suite.settings import REHEARSAL, Arm
 
-METHODS = KINDS
 MAX_PARENTS = 20
 
 _PACKAGE = Path(__file__).parents[1]

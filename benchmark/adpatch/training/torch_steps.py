@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
+import torch._dynamo  # Adam would import it inside the first fit, which takes seconds
 from torch import Tensor, nn
 
 from adpatch.contracts import Shape

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-def summarise_network(network: Network, shape: Shape) -> dict[str, Any] | None:
+def summarise_network(network: Network, shape: Any) -> dict[str, Any] | None:
     """Any network's parameters, features, activations and layers as plain values, or None if only fitting tells."""
     if isinstance(network, KerasNetwork):
         from adpatch.training.summary import summarise
