@@ -304,7 +304,7 @@ def test_a_later_phases_visit_is_matched_to_its_month(tmp_path, code, day):
 def test_an_image_that_is_listed_for_another_person_is_refused(tmp_path):
     listed = images_table("1,10,sc,2006-02-01", "2,20,sc,2006-02-01")
     adni_folder(tmp_path, "1_I20", DXSUM=visits_table(STABLE), All_Images=listed)
-    with pytest.raises(InputError, match="999_s_0001 and 999_s_0002"):
+    with pytest.raises(InputError, match="999_S_0001 and 999_S_0002"):
         load(tmp_path, missing="exclude")
 
 
@@ -361,3 +361,19 @@ def test_clinicas_tables_give_education_and_the_t1s_field_strength(tmp_path):
         make(tmp_path, f"mwp1{name}_ses-M000.nii", **{f"{name}/ses-M000/{name}_ses-M000_scans.tsv": scans})
     make(tmp_path, **{"participants.tsv": people})
     assert load(tmp_path).subjects[["education", "field_strength"]].values.tolist() == [[11, 1.5], [12, 1.5]]
+
+
+def test_groups_that_are_named_by_code_outrank_adnis_meaning(tmp_path):
+    adni_folder(tmp_path, "1_I10", DXSUM=visits_table(STABLE))
+    assert load(tmp_path, positive=1, negative=3).subjects.label.tolist() == [1, 0]
+
+
+def test_the_older_list_of_images_is_read(tmp_path):
+    listed = """SubjectID,Visit,MagStrength,ScanDate,SeriesID,ImageUID
+999_S_0001,ADNI1/GO Month 6,1.5,2006-09-01,4,9
+999_S_0001,ADNI Baseline,3.0,2006-03-01,5,10
+999_S_0001,ADNI Screening,1.5,2006-02-01,6,11
+999_S_0009,ADNI Screening,1.5,2006-02-01,7,90
+"""
+    adni_folder(tmp_path, "1_I9", "1_I10", "1_I11", DXSUM=visits_table(STABLE), MPRAGEMETA=listed)
+    assert image_ids(load(tmp_path))["999_S_0001"] == 11

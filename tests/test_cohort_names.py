@@ -132,3 +132,9 @@ def test_nothing_to_predict_for_is_an_error(tmp_path):
         unlabelled(tmp_path)
     with pytest.raises(InputError, match="no such table, folder or map"):
         unlabelled(tmp_path / "absent.nii")
+
+
+def test_a_table_of_labels_gives_the_ids_to_predict_for(tmp_path):
+    make(tmp_path, "gm_a.nii", "gm_b.nii", **{"t.csv": "subject,diagnosis\na,MCI\nb,\n"})
+    cohort = unlabelled(tmp_path, columns={"diagnosis": "Arm"})
+    assert cohort.subjects[["subject", "diagnosis"]].values.tolist() == [["a", ""], ["b", ""]]

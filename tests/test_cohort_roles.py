@@ -72,7 +72,8 @@ def test_a_column_that_numbers_the_rows_is_not_the_id(tmp_path):
 def test_two_columns_for_one_role_must_agree_or_be_named(tmp_path, role, column, rival, agreeing):
     header = f"subject,diagnosis,visit,{column}"
     table(tmp_path, header, f"a,AD,bl,{agreeing[0]}", f"b,CN,bl,{agreeing[1]}")
-    assert labels(load(tmp_path)) == {"a": 1, "b": 0}
+    cohort = load(tmp_path)
+    assert (cohort.subjects.label[cohort.find("a")], cohort.subjects.label[cohort.find("b")]) == (1, 0)
     table(tmp_path, header, f"a,AD,bl,{rival[0]}", f"b,CN,bl,{rival[1]}")
     with pytest.raises(InputError, match=rf"'{column}'.*cohort\.columns\.{role}"):
         load(tmp_path)
@@ -140,3 +141,15 @@ def test_a_cohort_knows_who_is_in_it_and_who_was_left_out(tmp_path):
     assert [cohort.find(name) for name in ("sub-0012", "sub-ADNI999S0001", "12", "c")] == [0, 1, None, None]
     assert [cohort.left_out(name) for name in ("sub-c", "0012", "nobody")] == [True, False, False]
     assert cohort.people_left_out == 1
+
+
+def test_a_site_has_one_spelling(tmp_path):
+    table(tmp_path, "subject,diagnosis,site", "a,AD,Z\u00fcrich", "b,CN,zu\u0308rich", "c,CN,07", "d,CN,7")
+    assert load(tmp_path).subjects.site.tolist() == ["Z\u00fcrich", "Z\u00fcrich", "07", "7"]
+
+
+def test_a_field_strength_is_read_however_it_is_written(tmp_path):
+    written = ["1.494", "2.89E+00", "15000", "3 Tesla MRI", "-4", "99"]
+    rows = [f"p{n},{'CN' if n else 'AD'},{tesla}" for n, tesla in enumerate(written)]
+    cohort = load(table(tmp_path, "subject,diagnosis,field_strength", *rows))
+    assert cohort.subjects.field_strength.fillna(0).tolist() == [1.5, 3, 1.5, 3, 0, 0]

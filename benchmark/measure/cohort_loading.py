@@ -1,7 +1,8 @@
-"""CPU time to load a made-up ADNI download of 416 people, and one ten times as large. No voxel is read."""
+"""CPU time to load made-up ADNI cohorts of 416 people, and ten times as many. No voxel is read."""
 
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from adpatch.cohort.assemble import load_cohort
@@ -26,9 +27,25 @@ def make_download(root: Path, people: int) -> None:
     (root / "collection.csv").write_text("\n".join(collection))
 
 
-def seconds_to_load(people: int) -> float:
+def make_clinica(root: Path, people: int) -> None:
+    participants = ["participant_id\tsex\teducation_level"]
+    for person in range(people):
+        subject, diagnosis = f"sub-ADNI999S{person:04}", ("CN", "AD")[person % 2]
+        participants.append(f"{subject}\tF\t16")
+        sessions = ["session_id\tdiagnosis\tage\tMMSE"]
+        for session in ("ses-M000", "ses-M006", "ses-M012"):
+            sessions.append(f"{session}\t{diagnosis}\t75.5\t25")
+            folder, scan = root / subject / session, f"{subject}_{session}"
+            folder.mkdir(parents=True)
+            (folder / f"{scan}_scans.tsv").write_text(f"filename\tmri_field\nanat/{scan}_T1w.nii.gz\t1.5")
+            (folder / f"{scan}_T1w_segm-graymatter_space-Ixi549Space_modulated-on_probability.nii.gz").touch()
+        (root / subject / f"{subject}_sessions.tsv").write_text("\n".join(sessions))
+    (root / "participants.tsv").write_text("\n".join(participants))
+
+
+def seconds_to_load(make: Callable[[Path, int], None], people: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        make_download(Path(folder), people)
+        make(Path(folder), people)
         started = time.process_time()
         cohort = load_cohort(folder, CohortSettings(), Path(folder))
         seconds = time.process_time() - started
@@ -37,5 +54,6 @@ def seconds_to_load(people: int) -> float:
 
 
 if __name__ == "__main__":
-    small, large = seconds_to_load(416), seconds_to_load(4160)
-    print(f"ten times the people take {large / small:.1f} times as long")
+    for layout, make in (("LONI's download", make_download), ("Clinica's BIDS", make_clinica)):
+        small, large = seconds_to_load(make, 416), seconds_to_load(make, 4160)
+        print(f"{layout}: ten times the people take {large / small:.1f} times as long")

@@ -64,17 +64,14 @@ def load_unlabelled(data: str, settings: CohortSettings) -> Cohort:
     Raises:
         InputError: The data are missing or ambiguous.
     """
-    settings = settings.model_copy(
-        update={
-            "columns": {**settings.columns, "diagnosis": None, "split": None},
-            "adni": AdniSettings(phases=None, field_strength=None),
-            "visit": settings.visit or "first",
-        }
-    )
+    any_adni = AdniSettings(phases=None, field_strength=None)
+    with_labels = settings  # a column of labels still shows which of a folder's tables is the cohort's
+    unread = {**settings.columns, "diagnosis": None, "split": None}
+    settings = settings.model_copy(update={"columns": unread, "adni": any_adni, "visit": settings.visit or "first"})
     path = _existing(data, "table, folder or map; give one")
     if path.is_dir():
         listing = list_folder(path)
-        sheets = read_sheets(_open_folder(listing, settings, labels_needed=False), settings)
+        sheets = read_sheets(_open_folder(listing, with_labels, labels_needed=False), settings)
         if sheets and not any("path" in sheet.roles for sheet in sheets):
             sheets.append(folder_names.named_people(listing, settings))
     elif MAP_SUFFIX.search(path.name):
@@ -242,7 +239,12 @@ def _subjects(kept: list[Choice], settings: CohortSettings) -> pd.DataFrame:
     for choice in kept:
         assert choice.scan and choice.scan.image
         person, image = choice.person, choice.scan.image
-        record = {"subject": person.subject, "label": choice.label, "diagnosis": choice.diagnosis, "path": image.path}
+        record: dict[str, Any] = {
+            "subject": person.subject,
+            "label": choice.label,
+            "diagnosis": choice.diagnosis,
+            "path": image.path,
+        }
         record |= {role: choice.scan.fact(role) for role in (*COVARIATES, "field_strength")}
         record["site"] = record["site"] or person.study.site(person.subject)
         report = read_report(image) if image.kind.pipeline == "cat12" else {}

@@ -1,6 +1,7 @@
 """Turns a column of text into values. Each function gives one value a row, and None or '' where it is unknown."""
 
 import re
+import unicodedata
 
 import pandas as pd
 
@@ -9,7 +10,7 @@ from adpatch.cohort.spelling import label_key
 from adpatch.errors import InputError
 
 SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
-TESLA = re.compile(r"(?:^(?=[\d.,]+$)|strength=|(?<![a-z\d.])(?=[\d.]+ ?t(?:esla)?(?![a-z\d])))(\d[.,]?\d*)", re.I)
+TESLA = re.compile(r"(?:strength=|(?<![a-z\d.])(?=[\d.]+ ?t(?:esla)?(?![a-z\d])))(\d[.,]?\d*)", re.IGNORECASE)
 DATE_STYLES = (
     *("ISO8601", "%m/%d/%Y", "%m/%d/%y", "%d/%m/%Y", "%d/%m/%y", "%d.%m.%Y", "%d.%m.%y"),
     *("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
@@ -41,10 +42,26 @@ def sexes(table: TextTable, column: str) -> list[str | None]:
     return [SEXES.get(cell.casefold()) for cell in texts(table, column)]
 
 
+def sites(table: TextTable, column: str) -> list[str]:
+    """Sites, each in one spelling, so that `Leeds` and `leeds` are not held out from each other."""
+    cells = [unicodedata.normalize("NFC", cell) for cell in texts(table, column)]
+    spellings = {label_key(cell): cell for cell in sorted(set(cells), reverse=True)}
+    return [spellings[label_key(cell)] for cell in cells]
+
+
 def teslas(table: TextTable, column: str) -> list[float | None]:
     """Field strengths, to the nearest half, since 3 T scanners report 2.89."""
-    matches = map(TESLA.search, texts(table, column))
-    return [(round(2 * (number(found[1]) or 0)) / 2 or None) if found else None for found in matches]
+    column_texts = texts(table, column)
+    read = {cell: _tesla(cell) for cell in set(column_texts)}
+    return [read[cell] for cell in column_texts]
+
+
+def _tesla(cell: str) -> float | None:
+    found = TESLA.search(cell)
+    value = number(found[1] if found else cell) or 0
+    if value >= 1000:  # older scanners write gauss
+        value /= 10_000
+    return round(2 * value) / 2 if 0.25 < value <= 12 else None
 
 
 def archive_ids(table: TextTable, column: str) -> list[int | None]:
@@ -88,11 +105,19 @@ def parts(table: TextTable, column: str) -> list[str]:
     return [names[cell] for cell in cells]
 
 
-def holds_split(table: TextTable, column: str) -> bool:
-    """Whether a column assigns people to parts. Under an unusual name, it must hold nothing but the parts' names."""
-    named = SPLIT_NAME.fullmatch(column)
-    values = set(parts(table, column) if named or FLAG_NAME.fullmatch(column) else texts(table, column)) - {""}
-    if not named:
-        return all(map(part_named, values)) and "train" in map(part_named, values) and len(values) > 1
+def split_columns(table: TextTable) -> list[str]:
+    """The columns that assign people to parts. One with an unusual name must hold nothing but the parts' names."""
+    found = []
+    for name, column in zip(table.rows.columns, table.rows.to_numpy().T, strict=True):
+        first = next((cell for cell in column if cell.casefold() not in NO_TEXT), "")
+        promising = SPLIT_NAME.fullmatch(name) or FLAG_NAME.fullmatch(name) or part_named(first)
+        if promising and _holds_split(name, set(parts(table, name)) - {""}):
+            found.append(name)
+    return found
+
+
+def _holds_split(name: str, values: set[str]) -> bool:
+    if not SPLIT_NAME.fullmatch(name):
+        return {"train"} < values <= set(PARTS.values())
     folds = len(values) > 1 and all(re.fullmatch(r"(fold|split)?[ _-]?-?\d{1,2}", value, re.I) for value in values)
     return folds or any(map(part_named, values))

@@ -56,7 +56,7 @@ def find_maps(listing: Listing, people: dict[str, Person], wanted: str | None) -
     if not found:
         raise InputError(no_maps(listing, wanted))
     reasons = passed_over(found, listing, wanted)
-    _check_owners({image: owners for image, owners in found.items() if image not in reasons})
+    _check_owners({image: owners for image, owners in found.items() if image not in reasons}, people)
     for image, (person, *_) in found.items():
         if image in reasons:
             maps.passed_over[person].append((image.name, reasons[image]))
@@ -171,11 +171,11 @@ def _ids_in(part: str, people: Collection[str]) -> list[tuple[str, int, int]]:
     return [(runs[first, last], first, len(words) - 1 - last) for first, last in widest]
 
 
-def _check_owners(maps: dict[Image, Owners]) -> None:
+def _check_owners(maps: dict[Image, Owners], people: dict[str, Person]) -> None:
     way_out = "show where the ID stands with `cohort.images`, as in '{subject}_*.nii' or '{subject}/*/*.nii'"
     problems = [
-        f"{image.path}: could be the map of any of the IDs {' and '.join(sorted(owners))}; correct its name or the "
-        f"table, or {way_out}"
+        f"{image.path}: could belong to any of the IDs {' and '.join(sorted(people[key].subject for key in owners))}"
+        f"; correct its name or the table, or {way_out}"
         for image, owners in maps.items()
         if len(owners) > 1
     ]

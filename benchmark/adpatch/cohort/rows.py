@@ -22,6 +22,7 @@ PARSERS: dict[str, Callable[[TextTable, str], list[Any]]] = {
     **dict.fromkeys(POSSIBLE, cells.measures),
     "subject": lambda table, column: table.rows[column].tolist(),  # NA may be someone's initials
     "sex": cells.sexes,
+    "site": cells.sites,
     "field_strength": cells.teslas,
     "image_id": cells.archive_ids,
     "series": cells.archive_ids,
@@ -194,7 +195,7 @@ def _roles(source: Source, named: dict[str, str], settings: CohortSettings) -> d
         if setting in decided:
             continue
         if role == "split":
-            found = [name for name in columns if name not in roles.values() and cells.holds_split(table, name)]
+            found = [name for name in cells.split_columns(table) if name not in roles.values()]
         else:
             found = source.adapter.candidates(role, columns)
         if len(found) > 1 and len({_reading(source, role, name) for name in found}) > 1:
@@ -221,7 +222,8 @@ def _roles(source: Source, named: dict[str, str], settings: CohortSettings) -> d
 
 
 def _all_digits(table: TextTable, column: str) -> bool:
-    return all(label_key(cell).isdigit() for cell in cells.texts(table, column) if cell)
+    ids = set(cells.texts(table, column)) - {""}
+    return bool(ids) and all(label_key(cell).isdigit() for cell in ids)
 
 
 def _reading(source: Source, role: str, column: str) -> tuple[Any, ...]:

@@ -53,12 +53,13 @@ def choose_tables(listing: Listing, settings: CohortSettings, *, labels_needed: 
     if PARTICIPANTS in headers and not having("path"):  # the labels may be in its tables of sessions
         return opened([PARTICIPANTS])
     useful = having("path") or (having("subject") if labels_needed else having("age", "sex", "site", "split"))
-    if not useful and (labels_needed or unreadable):
+    if not useful and unreadable:
+        raise InputError(*abridge(unreadable), f"{listing.root}: has no other table of people; mend or remove these")
+    if not useful and labels_needed:
         raise InputError(
             f"{listing.root}: holds no table of diagnoses; add ADNI's or OASIS's table, participants.tsv or a CSV with "
             "the columns subject, diagnosis and path, or name yours with `cohort.table` and `cohort.columns`. "
-            "Or put each group's maps in a folder that is named as the group is",
-            *abridge(unreadable),
+            "Or put each group's maps in a folder that is named as the group is"
         )
     return _one_cohort(listing.root, opened(useful), together=False)
 

@@ -11,6 +11,7 @@ ADAPTERS: tuple[Adapter, ...] = (
     adni.Adnimerge(),
     adni.Collection(),
     adni.ImageList(),
+    adni.OldImageList(),
     adni.StudyEntry(),
     adni.Demographics(),
     oasis.Oasis1(),

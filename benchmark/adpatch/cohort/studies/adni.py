@@ -6,7 +6,7 @@ from collections.abc import Collection as Names
 from pathlib import Path
 from typing import Any
 
-from adpatch._util.tables import TextTable, abridge
+from adpatch._util.tables import TextTable, abridge, number
 from adpatch.cohort import cells
 from adpatch.cohort.spelling import BASELINE, SCREENING, label_key
 from adpatch.cohort.studies.adapter import Adapter, Study, Values
@@ -81,13 +81,14 @@ class Dxsum(Adapter):
         return super().fits(path, columns) and (telling or "dxsum" in path.name.casefold())
 
     def adapt(self, table: TextTable, roles: Mapping[str, str], values: Values, settings: CohortSettings) -> None:
-        if roles.get("diagnosis") not in DIAGNOSIS_CODES:
+        groups_are_codes = any(label_key(name).isdigit() for name in (*settings.positive, *settings.negative))
+        if groups_are_codes or roles.get("diagnosis") not in DIAGNOSIS_CODES:
             return
         diagnoses, problems = [""] * len(table.rows), []
         for column in (column for column in DIAGNOSIS_CODES if column in table.rows):
             meanings = {code: label for label, codes in DIAGNOSIS_CODES[column].items() for code in codes}
             for at, cell in enumerate(cells.texts(table, column)):
-                if diagnoses[at] or not cell or cell.startswith("-"):
+                if diagnoses[at] or not cell or (number(cell) or 0) < 0:  # ADNI writes -1 and -4 for no value
                     continue
                 code = label_key(cell)
                 diagnoses[at] = meanings.get(code, cell)
@@ -95,8 +96,7 @@ class Dxsum(Adapter):
                 if code not in meanings and not stated_in_words:
                     problems.append(
                         f"{table.path}:{table.rows.index[at]}: {column}: {cell!r} is no code of ADNI's; correct or "
-                        "empty it. If the codes are your own, give the column another name, and set "
-                        "`cohort.columns.diagnosis`"
+                        "empty it. If the codes are your own, name them in `cohort.positive` and `cohort.negative`"
                     )
         if problems:
             raise InputError(*abridge(problems))
@@ -116,7 +116,7 @@ class Collection(Adapter):
     """A collection or a search that is exported from LONI's archive, with one row an image."""
 
     name = "LONI collection"
-    study = STUDY
+    study: Study = STUDY
     marks: tuple[str, ...] = ("image_data_id|imaging_protocol|research_group",)
     columns = {"subject": ("subject|subject_id",), "enrolled": ("group", "research_group"), "modality": ("modality",)}
     month_first = True
@@ -141,6 +141,22 @@ class ImageList(Adapter):
         "date": ("image_date",),
         "series": ("series_id", "loni_series"),
         "field_strength": ("magnetic_field_strength", "image_description"),
+    }
+    month_first = True
+
+
+class OldImageList(Adapter):
+    """MRILIST and MPRAGEMETA, which `All_Images` and `Key_MRI` replaced in October 2024."""
+
+    name = ImageList.name
+    study = STUDY
+    marks = ("imageuid", "magstrength")
+    columns = {
+        "subject": ("subject", "subjectid"),
+        "image_id": ("imageuid",),
+        "date": ("scandate",),
+        "series": ("seriesid",),
+        "field_strength": ("magstrength",),
     }
     month_first = True
 

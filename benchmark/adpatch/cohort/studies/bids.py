@@ -5,7 +5,7 @@ from pathlib import Path
 
 from adpatch._util.tables import TextTable
 from adpatch.cohort.studies import adni
-from adpatch.cohort.studies.adapter import Adapter, Values
+from adpatch.cohort.studies.adapter import USUAL, Adapter, Values
 from adpatch.suite.cohort_settings import CohortSettings
 
 
@@ -14,13 +14,17 @@ class Bids(Adapter):
 
     name = "BIDS"
     marks: tuple[str, ...] = ("participant_id",)
+    columns: Mapping[str, tuple[str, ...]] = {
+        "subject": ("participant_id|subject",),
+        "visit": ("session_id", *USUAL["visit"]),
+    }
 
 
 class ClinicaAdni(Bids):
     """`education_level` is in years only in ADNI. In other studies it is a level."""
 
     study = adni.STUDY
-    columns: Mapping[str, tuple[str, ...]] = {"education": ("education|pteducat", "education_level")}
+    columns = {**Bids.columns, "education": ("education|pteducat", "education_level")}
 
 
 class ClinicaScans(ClinicaAdni):
