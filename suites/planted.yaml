@@ -1,0 +1,26 @@
+# Which sampler finds atrophy whose place is known? It needs no data. See docs/planted.md.
+title: Samplers on planted atrophy
+data: synthetic
+synthetic: {pattern: hidden, positive: 1000, negative: 1000}
+box: {shape: [46, 58, 46], voxel_mm: 3}  # the paper's box, at half its resolution
+
+# Each repeat trains on 200 people, as a real study might. The 1,700 test subjects give the verdict its power.
+split: {validation: 0.05, test: 0.85, match: false}
+repeats: 10
+
+# The planted loss is smooth, so patches can be averaged to 6 mm. That makes an epoch about four times quicker.
+downsample: 2
+# A network can stay at chance for 50 epochs before it learns, so none is stopped early. Its best epoch is kept.
+training: {learning_rate: 5e-4, epochs: 80, patience: null}
+fusion_training: {epochs: 60, patience: 20}
+
+arms:
+  roi: {title: 2 cubes on the hippocampi, sampler: {name: roi, size: 16}}
+  ttest: {title: 2 most discriminative cubes, sampler: {name: ttest, size: 16, count: 2}}
+  random: {title: 2 random cubes, sampler: {name: random, size: 16, count: 2}}
+  grid: {title: 12 cubes that cover the box, sampler: {name: grid, size: 24}}
+  svm: {title: linear SVM on the whole box, sampler: whole, network: svm, fusion: none}
+
+tables:
+  samplers: {kind: comparison, title: Each sampler against random cubes, arms: [roi, ttest, grid], reference: random}
+  all: {kind: comparison, title: Every pair of arms, arms: [roi, ttest, random, grid, svm]}
