@@ -19,18 +19,20 @@ from adpatch._util.hashing import code_digest, digest
 
 PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # what Numba compiles for: system, model and features
 
-# For a function that only kernels call. It needs no wrapper for calls from Python, which takes time to compile.
-_NO_WRAPPERS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-helper = numba.njit(error_model="numpy", forceinline=True, **_NO_WRAPPERS)
+# No kernel allocates memory, so none needs Numba's runtime, which would count the references to every slice.
+OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+helper = numba.njit(**OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})  # for what only kernels call
 
 
 def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """A decorator that compiles a function for these types. Other threads can run while the function does."""
 
     def compile_function(function: Callable[..., None]) -> Callable[..., None]:
-        options: Any = {"cache": cache_folder() is not None, "nogil": True, "error_model": "numpy"}
         with patch.object(numba.config, "CACHE_LOCATOR_CLASSES", f"{__name__}.CacheLocator"):
-            return numba.njit(numba.void(*argument_types), **options)(function)
+            return numba.njit(numba.void(*argument_types), cache=cache_folder() is not None, nogil=True, **OPTIONS)(
+                function
+            )
 
     return compile_function
 

@@ -10,7 +10,7 @@ from math import ceil, prod
 from typing import Any
 
 import numpy as np
-from numba import float32, int32, intp
+from numba import float32, int32, int64, intp
 
 from adpatch.training.kernels.arrays import aligned, in_parts, widened
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
@@ -31,8 +31,8 @@ from adpatch.training.kernels.vectors import (
 )
 
 NO_WINNER = -1  # of a window that ReLU sets to zero
-VALUES_PER_PART = 2**16  # a thread takes as many subjects at a time as have this many input values
-WINDOWS_PER_BLOCK = 64  # the backward pass takes so many at a time, and their voxels then stay in the cache
+VALUES_PER_PART = 2**17  # a thread takes as many subjects at a time as have this many input values
+WINDOWS_PER_BLOCK = 24  # the backward pass takes so many at a time, and their voxels then stay in the cache
 
 
 def conv_pool(
@@ -45,7 +45,7 @@ def conv_pool(
     """
     shape, channels, filters = maps.shape[1:4], maps.shape[4], len(bias)
     tables = geometry(shape, channels, pool)
-    lanes = 8 if filters <= 8 else 16 if filters <= 16 else LANES
+    lanes = next((lanes for lanes in (REGISTER // 2, REGISTER) if filters <= lanes), LANES)
     weights, bias = widened(weights.reshape(27 * channels, filters), lanes), widened(bias, lanes)
     size = (len(subjects), *pooled_shape(shape, pool), len(bias))
     pooled, winners = aligned(size), aligned(size, np.int32)
@@ -53,7 +53,18 @@ def conv_pool(
     def work(part: slice) -> None:
         _forward(maps, subjects[part], *tables[:4], weights, bias, pooled[part], winners[part])
 
-    in_parts(work, len(subjects), _subjects_per_part(maps))
+    def work_in_pairs(part: slice) -> None:
+        """When the filters fill only half a register, two subjects take turns in its lanes."""
+        count = ceil(len(subjects[part]) / 2)
+        pairs = aligned((count, *shape, 2 * channels))
+        outputs = [aligned((count, *size[1:4], REGISTER), dtype) for dtype in (np.float32, np.int32)]
+        _interleave(maps, subjects[part], pairs)
+        twice = widened(weights.repeat(2, -1), REGISTER), bias.repeat(2)
+        _forward_in_pairs(pairs.view(np.int64), np.arange(count), *tables[:4], *twice, *outputs)
+        _separate(outputs[0].view(np.int32), pooled[part].view(np.int32))
+        _separate(outputs[1], winners[part])
+
+    in_parts(work_in_pairs if lanes < REGISTER else work, len(subjects), 2 * ceil(_subjects_per_part(maps) / 2))
     return np.ascontiguousarray(pooled[..., :filters]), np.ascontiguousarray(winners[..., :filters])
 
 
@@ -144,16 +155,7 @@ def _convolve_region(
                 store(pointer(winners, first), targets[row], labels[row])
 
 
-@kernel(
-    reads(float32, 5),
-    reads(intp, 1),
-    *[reads(int32, 2)] * 4,
-    reads(float32, 2),
-    reads(float32, 1),
-    writes(float32, 5),
-    writes(int32, 5),
-)
-def _forward(
+def _convolve(
     maps: Any,
     subjects: Any,
     regions: Any,
@@ -168,12 +170,40 @@ def _forward(
     for region in regions:
         tables = windows[region[0] : region[1]], voxels[region[2] : region[3]], taps
         arguments = maps, subjects, *tables, weights, bias, (pooled, winners)
-        if len(bias) == 8:
-            _convolve_region(*arguments, zeros(8))
-        elif len(bias) == 16:
-            _convolve_region(*arguments, zeros(16))
+        if len(bias) == REGISTER:
+            _convolve_region(*arguments, zeros(REGISTER))
         else:
             _convolve_region(*arguments, zeros(LANES))
+
+
+_ARGUMENTS = (
+    reads(intp, 1),
+    *[reads(int32, 2)] * 4,
+    reads(float32, 2),
+    reads(float32, 1),
+    writes(float32, 5),
+    writes(int32, 5),
+)
+_forward, _forward_in_pairs = (kernel(reads(dtype, 5), *_ARGUMENTS)(_convolve) for dtype in (float32, int64))
+
+
+@kernel(reads(float32, 5), reads(intp, 1), writes(float32, 5))
+def _interleave(maps: Any, subjects: Any, pairs: Any) -> None:
+    """Lets the values of two subjects alternate. The last of an odd number is paired with itself."""
+    for number in range(len(pairs)):
+        first, second = subjects[2 * number], subjects[min(2 * number + 1, len(subjects) - 1)]
+        one, other, target = pointer(maps[first], 0), pointer(maps[second], 0), pointer(pairs[number], 0)
+        for index in range(maps[0].size):
+            target[2 * index], target[2 * index + 1] = one[index], other[index]
+
+
+@kernel(reads(int32, 5), writes(int32, 5))
+def _separate(pairs: Any, maps: Any) -> None:
+    """Undoes `_interleave`."""
+    for number in range(len(maps)):
+        source, target = pointer(pairs[number // 2], number % 2), pointer(maps[number], 0)
+        for index in range(maps[0].size):
+            target[index] = source[2 * index]
 
 
 @kernel(reads(float32, 5), reads(intp, 1), writes(float32, 5))
@@ -192,15 +222,21 @@ def _pad(maps: Any, subjects: Any, padded: Any) -> None:
 @helper
 def _through_winners(
     padded: Any, padded_gradient: Any, strips: Any, strips_gradient: Any, found: Any, count: int, zero: Any
-) -> None:
-    """Adds what some winners of one filter give to the gradients of that filter and of the maps."""
+) -> Any:
+    """Adds what some winners of one filter give to the gradients of its strips and of the maps.
+
+    Returns:
+        What they give to the gradient of its bias.
+    """
     places, gradients = found
     line, plane, span = padded.strides[2] // 4, padded.strides[1] // 4, strips.shape[1]
     vectors = registers(9, zero)
     for first in range(0, span, length(zero)):
         for strip in range(9):
             vectors[strip] = load(pointer(strips_gradient, first), strip * span, zero)
+        total = float32(0)
         for winner in range(count):
+            total += gradients[winner]  # costs nothing here, beside the longer sums
             start, gradient = pointer(padded, places[winner] + first), repeat(gradients[winner], zero)
             for strip in range(9):
                 distance = strip // 3 * plane + strip % 3 * line
@@ -215,6 +251,7 @@ def _through_winners(
                 for strip in range(9):
                     distance = strip // 3 * plane + strip % 3 * line
                     store(start, distance, multiply_add(gradient, vectors[strip], load(start, distance, zero)))
+    return total
 
 
 @kernel(
@@ -255,16 +292,13 @@ def _backward(
             labels, values = pointer(winners, first * filters + number), pointer(upstream, first * filters + number)
             count = 0
             for row in range(block):  # lists the winners without an `if`, which the processor could not predict
-                places[count], gradients[count] = starts[row] + labels[row * filters], values[row * filters]
-                count += labels[row * filters] != NO_WINNER
-            total = float32(0)
-            for winner in range(count):
-                total += gradients[winner]
-            bias_gradient[number] += total
+                label, value = labels[row * filters], values[row * filters]
+                places[count], gradients[count] = starts[row] + label, value
+                count += label != NO_WINNER
             arguments = padded, padded_gradient, strips[number], strips_gradient[number], (places, gradients), count
             if lanes == 4:
-                _through_winners(*arguments, zeros(4))
+                bias_gradient[number] += _through_winners(*arguments, zeros(4))
             elif lanes == 8:
-                _through_winners(*arguments, zeros(8))
+                bias_gradient[number] += _through_winners(*arguments, zeros(8))
             else:
-                _through_winners(*arguments, zeros(REGISTER))
+                bias_gradient[number] += _through_winners(*arguments, zeros(REGISTER))

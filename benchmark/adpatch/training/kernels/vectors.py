@@ -90,12 +90,15 @@ def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def repeat(_: Any, number: Any, like: Any) -> Any:
-    """A vector as long as `like`, with `number` in every lane."""
-    vector = Vector(number, like.lanes)
+    """A vector as long as `like`, filled with `number`. An int64 stands for the two float32 values in its bits."""
+    paired = number == types.int64
+    vector = Vector(types.float32 if paired else number, like.lanes)
+    count = like.lanes // 2 if paired else like.lanes
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        first = builder.insert_element(context.get_constant_null(vector), values[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), like.lanes), None))
+        first = builder.insert_element(ir.VectorType(values[0].type, count)(None), values[0], ir.IntType(32)(0))
+        filled = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
+        return builder.bitcast(filled, context.get_value_type(vector))
 
     return vector(number, like), generate
 
