@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def values_and_gradients(layer, maps, upstream):
 @given(st.integers(1, 11), st.tuples(sides, sides, sides), widths, widths, st.integers(1, 4), st.booleans())
 @example(3, (31, 20, 22), 1, 8, 3, True)
 @example(5, (13, 24, 17), 8, 16, 2, True)
-@example(9, (6, 5, 6), 16, 32, 2, False)
+@example(9, (6, 10, 9), 16, 40, 2, False)
 @example(1, (1, 1, 1), 32, 64, 2, False)
 @example(2, (9, 17, 3), 1, 8, 8, True)
 def test_conv_pool_has_the_values_and_gradients_of_stock_layers(count, shape, channels, filters, pool, background):
@@ -216,3 +217,33 @@ def test_a_second_process_compiles_nothing():
     log = subprocess.check_output([sys.executable, "-c", "import adpatch.training.kernels"], env=environment, text=True)
     assert "data loaded" in log
     assert "data saved" not in log
+
+
+def results_of_every_kernel():
+    from adpatch.training import kernels
+
+    rng, results = np.random.default_rng(0), []
+
+    def numbers(*shape):
+        return rng.integers(-3, 4, shape).astype(np.float32)
+
+    for channels, filters, pool in [(1, 3, 2), (1, 8, 3), (3, 20, 2), (8, 8, 2), (16, 40, 2)]:
+        maps, subjects = numbers(4, 9, 12, 11, channels), np.array([3, 0, 2])
+        weights = numbers(3, 3, 3, channels, filters)
+        pooled, winners = kernels.conv_pool(maps, subjects, weights, numbers(filters), pool)
+        upstream = numbers(*pooled.shape)
+        results += [
+            pooled,
+            *kernels.conv_pool_gradients(maps, subjects, weights, pool, winners, upstream, of_maps=True),
+        ]
+    parameter = kernels.Parameter(numbers(45, 150), l2=0)
+    results.append(kernels.product(numbers(7, 45), parameter.value))
+    kernels.adam_on_product(parameter, numbers(7, 45), numbers(7, 150), 0.1)
+    return np.concatenate([np.ravel(result) for result in [*results, parameter.first]])
+
+
+def test_a_processor_with_narrow_registers_gives_the_same_results(tmp_path):
+    program = f"import numpy, test_kernels; numpy.save(r'{tmp_path}/narrow', test_kernels.results_of_every_kernel())"
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "narrow.npy"), results_of_every_kernel())

@@ -1,131 +1,147 @@
-"""Times the product beside the yardstick: one repeat, equal epochs, all cores for each, one after the other.
+"""Times an epoch of this code, of release 0.1.0 and of a plain Keras script, one after the other on all cores.
 
-Both start from the same cached volumes, and end when every test subject is scored. Loading the libraries counts.
+Both versions run as users run them, on the same synthetic people at full resolution. docs/performance.md has the method.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Sequence
-from math import ceil, prod
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import pandas as pd
 from tabulate import tabulate
 
-from adpatch._util.console import say
-from adpatch.execution.engine import Engine, Placement
-from adpatch.execution.estimates import shape_of
-from adpatch.execution.job import Job
 from adpatch.execution.meter import processor
-from adpatch.execution.planning import merged_jobs
-from adpatch.execution.study import open_study
+from adpatch.execution.workers.devices import Arithmetic, environment
 
-TARGETS = {"rehearsal": 6, "cubic24": 3, "cubic48": 2.5, "baseline": 1.3}
-# A real fit runs for over 20. These are as few as keep the yardstick to minutes and starting up to a small part.
-EPOCHS = {"rehearsal": 15, "cubic24": 3, "cubic48": 3, "baseline": 10}
-MATRIX_PRODUCT = """
-import time
-from adpatch.training.probe import matrix_product
-multiply, times = matrix_product(4096), []
-for _ in range(5):
-    started = time.perf_counter()
-    multiply()
-    times.append(time.perf_counter() - started)
-print(2 * 4096**3 / min(times) / 1e9)
-"""
-
-
-def flop(job: Job, fusion_parameters: int) -> float:
-    """What the method needs, not what either program does: a forward and two backward products a weight and voxel."""
-    epochs, counts = job.networks[0].recipe.training.epochs, {name: len(part.rows) for name, part in job.parts.items()}
-    passes = epochs * (3 * counts["train"] + counts["validation"]) + sum(counts.values())
-    total = fusion_parameters * passes
-    for fit in job.networks:
-        shape: Sequence[int] = shape_of(fit, job)
-        total -= 27 * 8 * prod(shape) * epochs * counts["train"]  # the first layer passes no gradient on
-        for inputs, filters, pool in ((1, 8, fit.recipe.options["first_pool"]), (8, 16, 2), (16, 32, 2), (32, 64, 2)):
-            total += 27 * inputs * filters * prod(shape) * passes
-            shape = [ceil(length / pool) for length in shape]
-        total += (64 * prod(shape) * 1024 + 1024 * 128) * passes
-    return 2 * total
+HERE = Path(__file__).resolve().parent
+RELEASE = "a0d2dbf"  # the commit of 0.1.0
+TARGET, TARGET_WITH_AVX2 = 2.5, 2.0
+PEOPLE = {"positive": 61, "negative": 75}  # about four batches to train on
+CASES: dict[str, dict[str, Any]] = {
+    "cubic24": {"sampler": {"name": "grid", "size": 24, "corners": "drop"}},
+    "cubic48": {"sampler": {"name": "grid", "size": 48}},
+    "cuboid": {"sampler": {"name": "slabs", "thickness": 25, "count": 6}},
+    "baseline": {"sampler": "whole", "network": {"name": "timed-vgg", "first_pool": 3}, "fusion": "none"},
+    "37x29x53": {"sampler": {"name": "grid", "size": [37, 29, 53]}},
+    "19x61x35": {"sampler": {"name": "grid", "size": [19, 61, 35]}},
+}
+ONLY_AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
-def for_yardstick(job: Job) -> dict[str, Any]:
-    recipe = job.networks[0].recipe
-    return {
-        "volumes": str(job.parts["train"].volumes),
-        "rows": {name: part.rows for name, part in job.parts.items()},
-        "labels": {name: part.labels for name, part in job.parts.items()},
-        "patches": [(fit.patch.corner, fit.patch.size) for fit in job.networks if fit.patch],
-        "downsample": job.downsample,
-        "first_pool": recipe.options["first_pool"],
-        "training": recipe.training.model_dump(),
-    }
-
-
-def measure(case: str, epochs: int, work: Path, yardstick: bool) -> dict[str, Any]:
-    full = case != "rehearsal"
-    settings = ["repeats=1", "training.patience=null", "fusion_training.patience=null", f"max_epochs={epochs}"]
-    with open_study("paper", "synthetic" if full else None, work / "unused", work, settings) as study:
-        started = time.perf_counter()
-        with Engine(study, Placement()) as engine:
-            planned = engine.planner.plan([case] if full else None)
-            engine.announce()
-            engine.sizes.count(planned)
-            jobs = engine.share(merged_jobs(planned))
-            pending = engine.pending(jobs)
-            engine.choose_workers(jobs, pending)
-            if engine.execute(jobs, pending) or pending != {fit.key for job in jobs for fit in job.fits}:
-                raise SystemExit(f"{case}: a fit failed, or came from the store")
-        ours = time.perf_counter() - started
-        fits = [entry.meta for key in pending if (entry := study.store.load("fits", key))]
-        stored = sum(study.store.path("features", fit.key).stat().st_size for job in jobs for fit in job.networks)
-        row = {
-            "case": case,
-            "epochs": jobs[0].networks[0].recipe.training.epochs,
-            "product (s)": ours,
-            "GFLOP/s": sum(flop(job, engine.sizes.parameters[job.fusions[0].key]) for job in jobs) / ours / 1e9,
-            "peak GB a worker": max(fit["peak_memory_mb"] for fit in fits) / 1024,
-            "features (MB)": stored / 1e6,
-        }
-        if yardstick:
-            (work / "arms.json").write_text(json.dumps([for_yardstick(job) for job in jobs]))
-            started = time.perf_counter()
-            python(str(Path(__file__).with_name("yardstick.py")), str(work / "arms.json"))
-            theirs = time.perf_counter() - started
-            row |= {"yardstick (s)": theirs, "ratio": theirs / ours, "target": TARGETS[case]}
-    say(json.dumps(row))
-    return row
-
-
-def python(*arguments: str) -> str:
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
+def call(*command: object, **variables: str) -> str:
+    done = subprocess.run(list(map(str, command)), env=os.environ | variables, capture_output=True, text=True)
     if done.returncode:
-        raise SystemExit(done.stderr)
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def install_release(folder: Path) -> Path:
+    """Release 0.1.0, with the libraries of its own lock file. Returns its Python."""
+    source, python = folder / "source", folder / "environment/bin/python"
+    call("git", "clone", "--no-checkout", HERE.parents[1], source)
+    call("git", "-C", source, "checkout", RELEASE)
+    call(sys.executable, "-m", "uv", "venv", "--python", sys.executable, folder / "environment")
+    options = "--python", python, "--compile-bytecode", "-c", source / "requirements.lock"
+    call(sys.executable, "-m", "uv", "pip", "install", *options, source)
+    return python
+
+
+def run(python: Path, folder: Path, case: str, epochs: int, **variables: str) -> tuple[dict[str, float], pd.DataFrame]:
+    """Runs one repeat of a case. Returns its figures, and a row for each fit."""
+    training = {"epochs": epochs, "patience": None}
+    suite = {
+        "plugins": [str(HERE / "speed_clock.py")],
+        "synthetic": PEOPLE,
+        "repeats": 1,
+        "training": training,
+        "fusion_training": training,
+        "arms": {case: {"network": "timed-vgg", "fusion": "timed-concat"} | CASES[case]},
+    }
+    folder.mkdir(exist_ok=True)
+    file, log = folder / f"{case}.yaml", folder / f"{case}.jsonl"
+    file.write_text(json.dumps(suite))
+    options = "--data", "synthetic", "--device", "cpu", "--work", folder / "work", "--out", folder / case
+    before, started = os.times(), time.perf_counter()
+    call(python, "-m", "adpatch", "run", file, *options, SPEED_LOG=str(log), **variables)
+    wall, after = time.perf_counter() - started, os.times()
+    fits = pd.read_json(log, lines=True)
+    stages = fits.groupby("stage")
+    figures = {
+        "epoch": (stages["wall"].sum() / stages["worker"].nunique()).sum(),  # workers train a stage side by side
+        "epoch CPU": fits["cpu"].sum(),
+        "run": wall,
+        "run CPU": after.children_user + after.children_system - before.children_user - before.children_system,
+        "peak GB": fits["peak_gb"].max(),
+    }
+    return figures, fits
+
+
+def compare(case: str, release: Path, folder: Path, arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
+    """Each program's figures."""
+    ours, fits = run(Path(sys.executable), folder / "ours", case, arguments.epochs)
+    figures = {"this code": ours, "0.1.0": run(release, folder / "release", case, arguments.epochs, PYTHONPATH="")[0]}
+    # Without AVX-512, the plain script falls to a reference kernel of oneDNN, and would run for hours.
+    if not (arguments.avx2 or arguments.no_yardstick):
+        networks = fits[fits["stage"] == "network"]
+        first = networks.iloc[0]
+        arm = {"shape": first["shape"], "first_pool": int(first["first_pool"]), "subjects": first["subjects"]}
+        arm |= {"patches": len(networks), "epochs": 2}
+        seconds = json.loads(call(sys.executable, HERE / "yardstick.py", json.dumps(arm), TF_ENABLE_ONEDNN_OPTS="1"))
+        figures["plain Keras"] = dict(zip(("epoch", "epoch CPU"), seconds, strict=True))
+    print(case, json.dumps(figures), file=sys.stderr, flush=True)
+    return figures
+
+
+def one_step(folder: Path) -> dict[str, float]:
+    variables = environment(Arithmetic("tensorflow"), None, folder)
+    results = json.loads(call(sys.executable, HERE / "one_step.py", "ours", 48, **variables))
+    if not find_spec("torch"):
+        print("PyTorch is not installed, so its step is left out.")
+        return dict(results)
+    return dict(results | json.loads(call(sys.executable, HERE / "one_step.py", "torch", 48, **variables)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", action="append", choices=TARGETS, help="by default all")
-    parser.add_argument("--epochs", type=int, help=f"by default {EPOCHS}")
-    parser.add_argument("--alone", action="store_true", help="leave out the yardstick")
+    parser.add_argument("--case", action="append", choices=CASES, help="by default all")
+    parser.add_argument("--epochs", type=int, default=3, help="2 or more, since the first is not counted")
+    parser.add_argument("--avx2", action="store_true", help="let no program use AVX-512")
+    parser.add_argument("--no-yardstick", action="store_true", help="leave out the plain Keras script")
+    parser.add_argument("--release", type=Path, help="an environment that has 0.1.0; by default one is made")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        rows = [
-            measure(case, arguments.epochs or EPOCHS[case], Path(work), not arguments.alone)
-            for case in arguments.case or TARGETS
-        ]
-    print(tabulate(rows, "keys", "github", floatfmt=".1f"))
-    print(
-        f"\nA 4096 x 4096 matrix product: {float(python('-c', MATRIX_PRODUCT)):.0f} GFLOP/s. Processor: {processor()}."
-    )
-    if any(row["ratio"] < row["target"] for row in rows if "ratio" in row):
-        raise SystemExit("A target was missed.")
+    if arguments.epochs < 2:
+        parser.error("--epochs must be 2 or more")
+    os.environ.update(ONLY_AVX2 if arguments.avx2 else {}, KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        release = arguments.release / "bin/python" if arguments.release else install_release(folder)
+        steps = one_step(folder)  # first, so that the kernels are compiled before any run is timed
+        cases = {case: compare(case, release, folder, arguments) for case in arguments.case or CASES}
+
+    table = pd.concat({case: pd.DataFrame(figures).T for case, figures in cases.items()}, names=["case", "program"])
+    ratios = table.div(table.xs("this code", level="program"), level="case")
+    table["ratio"], table["CPU ratio"] = ratios["epoch"], ratios["epoch CPU"]
+    print(f"Seconds on {os.cpu_count()} cores of {processor()}. A ratio is an epoch's time over this code's.\n")
+    print(tabulate(table.reset_index(), "keys", "github", floatfmt=".2f", showindex=False).replace("nan", "   "))
+    print("\n" + tabulate(steps.items(), ["24 patches of 48 x 48 x 48, CPU time", ""], "github", floatfmt=".0f"))
+    target, against = TARGET_WITH_AVX2 if arguments.avx2 else TARGET, ratios.xs("0.1.0", level="program")
+    if missed := list(against.index[(against["epoch"] < target) | (against["peak GB"] < 1)]):
+        raise SystemExit(f"Under {target} times the speed of 0.1.0, or with more memory: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import numpy as np
 from adpatch.layers import ConvPool
 from adpatch.training import kernels
 from adpatch.training.keras_internals import as_stack
+from adpatch.training.kernels.arrays import aligned_copy, widened
 from adpatch.training.loss import l2_strength
 
 Rows = np.ndarray | slice
@@ -26,7 +27,7 @@ class _Layer:
     """A layer's arithmetic. `forward` keeps what the next `backward` needs."""
 
     def __init__(self, layer: Any) -> None:
-        self.variables = [np.array(variable) for variable in layer.variables]
+        self.variables = [np.asarray(variable.value) for variable in layer.variables]
 
     @staticmethod
     def supports(layer: Any) -> bool:
@@ -88,17 +89,17 @@ class _Weighted(_Layer):
     """A layer whose variables are a kernel and a bias."""
 
     def __init__(self, layer: Any) -> None:
+        super().__init__(layer)
         self.penalties = [l2_strength(variable) for variable in layer.variables]
-        self.restore([np.asarray(variable.value) for variable in layer.variables])
+        self.kept: Any = None
 
     def start(self) -> None:
         self.parameters = list(map(kernels.Parameter, self.variables, self.penalties))
         self.variables = [parameter.value for parameter in self.parameters]
 
     def restore(self, variables: list[np.ndarray]) -> None:
-        self.variables = [np.asarray(variable, np.float32) for variable in variables]
-        self.parameters = []
-        self.kept: Any = None
+        self.variables = [widened(np.asarray(variable, np.float32), 1) for variable in variables]
+        self.parameters = []  # frees Adam's moments
 
 
 class _ConvPool(_Weighted):
@@ -217,7 +218,7 @@ class Steps:
         return self._forward(inputs, ALL, targets, training=False)
 
     def snapshot(self) -> list[np.ndarray]:
-        return [variable.copy() for layer in self.layers for variable in layer.variables]
+        return [aligned_copy(variable) for layer in self.layers for variable in layer.variables]
 
     def restore(self, weights: Sequence[np.ndarray]) -> None:
         remaining = iter(weights)

@@ -17,10 +17,16 @@ _helpers = ThreadPoolExecutor(thread_name_prefix="kernel")
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """An array of 4-byte values, not yet filled, that starts on a cache line. A vector then loads in one access."""
-    memory = np.empty(prod(shape) + CACHE_LINE // 4, dtype)
-    start = -memory.ctypes.data % CACHE_LINE // 4
+    """An array, not yet filled, that starts on a cache line. A vector then loads in one access."""
+    memory = np.empty(prod(shape) + CACHE_LINE, dtype)
+    start = -memory.ctypes.data % CACHE_LINE // memory.itemsize
     return memory[start : start + prod(shape)].reshape(shape)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def widened(array: np.ndarray, lanes: int) -> np.ndarray:

@@ -1,27 +1,28 @@
-"""A 3 x 3 x 3 convolution, max pooling and ReLU in one pass, and their gradients.
+"""A 3 x 3 x 3 convolution, max pooling and ReLU in one pass.
 
 The convolved maps are never stored. The forward pass keeps the largest value of each pooling window, and notes which
-voxel gave it: the window's *winner*. Only winners have a gradient, so the backward pass visits no other voxel.
+voxel gave it: the window's *winner*, which the backward pass needs.
 
 Maps are (subjects, x, y, z, channels), and weights are (3, 3, 3, channels, filters), as in Keras.
 """
 
+from functools import partial
 from math import ceil, prod
 from typing import Any
 
 import numpy as np
 from numba import float32, int32, int64, intp
 
+from adpatch.training.kernels import winograd
 from adpatch.training.kernels.arrays import aligned, in_parts, widened
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
-from adpatch.training.kernels.geometry import geometry, pooled_shape
+from adpatch.training.kernels.geometry import NO_WINNER, geometry, pooled_shape
 from adpatch.training.kernels.vectors import (
     LANES,
     REGISTER,
     ROWS,
     length,
     load,
-    multiply_add,
     pointer,
     registers,
     repeat,
@@ -30,9 +31,7 @@ from adpatch.training.kernels.vectors import (
     zeros,
 )
 
-NO_WINNER = -1  # of a window that ReLU sets to zero
-VALUES_PER_PART = 2**17  # a thread takes as many subjects at a time as have this many input values
-WINDOWS_PER_BLOCK = 24  # the backward pass takes so many at a time, and their voxels then stay in the cache
+VALUES_PER_PART = 2**17  # of the input: enough work to be worth handing to a thread
 
 
 def conv_pool(
@@ -64,53 +63,30 @@ def conv_pool(
         _separate(outputs[0].view(np.int32), pooled[part].view(np.int32))
         _separate(outputs[1], winners[part])
 
-    in_parts(work_in_pairs if lanes < REGISTER else work, len(subjects), 2 * ceil(_subjects_per_part(maps) / 2))
+    def work_by_winograd(points: np.ndarray, part: slice) -> None:
+        padded = with_border(maps, subjects[part])
+        winograd.forward(shape, padded, tables.corners, points, bias, pooled[part], winners[part])
+
+    count = subjects_per_part(maps)
+    if lanes < REGISTER:
+        in_parts(work_in_pairs, len(subjects), count + count % 2)
+    elif winograd.pays(shape, channels, pool):
+        in_parts(partial(work_by_winograd, winograd.weight_points(weights)), len(subjects), count)
+    else:
+        in_parts(work, len(subjects), count)
     return np.ascontiguousarray(pooled[..., :filters]), np.ascontiguousarray(winners[..., :filters])
 
 
-def conv_pool_gradients(
-    maps: np.ndarray,
-    subjects: np.ndarray,
-    weights: np.ndarray,
-    pool: int,
-    winners: np.ndarray,
-    upstream: np.ndarray,
-    *,
-    of_maps: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Takes the gradient of the pooled maps, `upstream`, back through `conv_pool`.
-
-    Returns:
-        The gradients of `maps[subjects]`, of the weights and of the bias. The first is empty without `of_maps`.
-    """
+def with_border(maps: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """`maps[subjects]` in a border of zeros. Two more planes follow, since a kernel may read past what it needs."""
     _, x, y, z, channels = maps.shape
-    filters = weights.shape[-1]
-    corners = geometry((x, y, z), channels, pool).corners
-    lanes = 4 if channels == 1 else REGISTER if channels % REGISTER == 0 else 8
-    # A filter is nine strips. Each holds the channels of three neighbours along z, which are contiguous in a map too.
-    strips = widened(weights.reshape(9, 3 * channels, filters).transpose(2, 0, 1), lanes)
-    maps_gradient = np.empty((len(subjects) if of_maps else 0, x, y, z, channels), np.float32)
-
-    def work(part: slice) -> tuple[np.ndarray, np.ndarray]:
-        count = len(subjects[part])
-        # One more plane, since the last vector of a strip can reach past the strip's end.
-        padded = aligned((count, x + 3, y + 2, z + 2, channels))
-        padded_gradient = aligned((count if of_maps else 0, *padded.shape[1:]))
-        gradients = aligned(strips.shape), np.empty(filters, np.float32)
-        _pad(maps, subjects[part], padded)
-        _backward(padded, corners, strips, lanes, winners[part], upstream[part], padded_gradient, *gradients)
-        maps_gradient[part] = padded_gradient[:, 1:-2, 1:-1, 1:-1]
-        return gradients
-
-    (strips_gradient, bias_gradient), *others = in_parts(work, len(subjects), _subjects_per_part(maps))
-    for of_strips, of_bias in others:
-        strips_gradient += of_strips
-        bias_gradient += of_bias
-    weights_gradient = np.ascontiguousarray(strips_gradient[..., : 3 * channels].transpose(1, 2, 0))
-    return maps_gradient, weights_gradient.reshape(weights.shape), bias_gradient
+    padded = aligned((len(subjects), x + 4, y + 2, z + 2, channels))
+    _pad(maps, subjects, padded)
+    return padded
 
 
-def _subjects_per_part(maps: np.ndarray) -> int:
+def subjects_per_part(maps: np.ndarray) -> int:
+    """How many subjects a thread takes at a time."""
     return ceil(VALUES_PER_PART / prod(maps.shape[1:]))
 
 
@@ -146,7 +122,7 @@ def _convolve_region(
                     distance = voxels[voxel, 0] + its_taps[2 * tap]
                     weight = load(pointer(weights, first), its_taps[2 * tap + 1] * filters, zero)
                     for row in range(ROWS):
-                        sums[row] = multiply_add(repeat(sources[row][distance], zero), weight, sums[row])
+                        sums[row] += repeat(sources[row][distance], zero) * weight
                 for row in range(ROWS):
                     labels[row] = where_larger(sums[row], largest[row], repeat(voxels[voxel, 1], zero), labels[row])
                     largest[row] = where_larger(sums[row], largest[row], sums[row], largest[row])
@@ -176,15 +152,11 @@ def _convolve(
             _convolve_region(*arguments, zeros(LANES))
 
 
-_ARGUMENTS = (
-    reads(intp, 1),
-    *[reads(int32, 2)] * 4,
-    reads(float32, 2),
-    reads(float32, 1),
-    writes(float32, 5),
-    writes(int32, 5),
+_TABLES, _PARAMETERS = [reads(int32, 2)] * 4, [reads(float32, 2), reads(float32, 1)]
+_forward, _forward_in_pairs = (
+    kernel(reads(values, 5), reads(intp, 1), *_TABLES, *_PARAMETERS, writes(float32, 5), writes(int32, 5))(_convolve)
+    for values in (float32, int64)  # an int64 holds the values of two subjects
 )
-_forward, _forward_in_pairs = (kernel(reads(dtype, 5), *_ARGUMENTS)(_convolve) for dtype in (float32, int64))
 
 
 @kernel(reads(float32, 5), reads(intp, 1), writes(float32, 5))
@@ -208,7 +180,6 @@ def _separate(pairs: Any, maps: Any) -> None:
 
 @kernel(reads(float32, 5), reads(intp, 1), writes(float32, 5))
 def _pad(maps: Any, subjects: Any, padded: Any) -> None:
-    """Copies each subject's map into a border of zeros."""
     _, x, y, z, channels = maps.shape
     padded.fill(0)
     for number, subject in enumerate(subjects):
@@ -217,88 +188,3 @@ def _pad(maps: Any, subjects: Any, padded: Any) -> None:
                 source, target = pointer(maps[subject, i, j], 0), pointer(padded[number, i + 1, j + 1], channels)
                 for index in range(z * channels):
                     target[index] = source[index]
-
-
-@helper
-def _through_winners(
-    padded: Any, padded_gradient: Any, strips: Any, strips_gradient: Any, found: Any, count: int, zero: Any
-) -> Any:
-    """Adds what some winners of one filter give to the gradients of its strips and of the maps.
-
-    Returns:
-        What they give to the gradient of its bias.
-    """
-    places, gradients = found
-    line, plane, span = padded.strides[2] // 4, padded.strides[1] // 4, strips.shape[1]
-    vectors = registers(9, zero)
-    for first in range(0, span, length(zero)):
-        for strip in range(9):
-            vectors[strip] = load(pointer(strips_gradient, first), strip * span, zero)
-        total = float32(0)
-        for winner in range(count):
-            total += gradients[winner]  # costs nothing here, beside the longer sums
-            start, gradient = pointer(padded, places[winner] + first), repeat(gradients[winner], zero)
-            for strip in range(9):
-                distance = strip // 3 * plane + strip % 3 * line
-                vectors[strip] = multiply_add(gradient, load(start, distance, zero), vectors[strip])
-        for strip in range(9):
-            store(pointer(strips_gradient, first), strip * span, vectors[strip])
-        if len(padded_gradient):
-            for strip in range(9):
-                vectors[strip] = load(pointer(strips, first), strip * span, zero)
-            for winner in range(count):
-                start, gradient = pointer(padded_gradient, places[winner] + first), repeat(gradients[winner], zero)
-                for strip in range(9):
-                    distance = strip // 3 * plane + strip % 3 * line
-                    store(start, distance, multiply_add(gradient, vectors[strip], load(start, distance, zero)))
-    return total
-
-
-@kernel(
-    reads(float32, 5),
-    reads(int32, 1),
-    reads(float32, 3),
-    intp,
-    reads(int32, 5),
-    reads(float32, 5),
-    writes(float32, 5),
-    writes(float32, 3),
-    writes(float32, 1),
-)
-def _backward(
-    padded: Any,
-    corners: Any,
-    strips: Any,
-    lanes: int,
-    winners: Any,
-    upstream: Any,
-    padded_gradient: Any,
-    strips_gradient: Any,
-    bias_gradient: Any,
-) -> None:
-    filters, windows = len(strips), len(padded) * len(corners)
-    padded_gradient.fill(0)
-    strips_gradient.fill(0)
-    bias_gradient.fill(0)
-    starts = registers(WINDOWS_PER_BLOCK, intp(0))
-    places, gradients = registers(WINDOWS_PER_BLOCK, intp(0)), registers(WINDOWS_PER_BLOCK, float32(0))
-    subject = window = 0
-    for first in range(0, windows, WINDOWS_PER_BLOCK):
-        block = min(WINDOWS_PER_BLOCK, windows - first)
-        for row in range(block):
-            starts[row] = subject * (padded.strides[0] // 4) + corners[window]
-            subject, window = (subject, window + 1) if window + 1 < len(corners) else (subject + 1, 0)
-        for number in range(filters):
-            labels, values = pointer(winners, first * filters + number), pointer(upstream, first * filters + number)
-            count = 0
-            for row in range(block):  # lists the winners without an `if`, which the processor could not predict
-                label, value = labels[row * filters], values[row * filters]
-                places[count], gradients[count] = starts[row] + label, value
-                count += label != NO_WINNER
-            arguments = padded, padded_gradient, strips[number], strips_gradient[number], (places, gradients), count
-            if lanes == 4:
-                bias_gradient[number] += _through_winners(*arguments, zeros(4))
-            elif lanes == 8:
-                bias_gradient[number] += _through_winners(*arguments, zeros(8))
-            else:
-                bias_gradient[number] += _through_winners(*arguments, zeros(REGISTER))

@@ -12,7 +12,7 @@ from numba import float32, intp
 
 from adpatch.training.kernels.arrays import aligned, in_parts, widened
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
-from adpatch.training.kernels.vectors import LANES, ROWS, load, multiply_add, pointer, registers, repeat, store, zeros
+from adpatch.training.kernels.vectors import LANES, ROWS, load, pointer, registers, repeat, store, zeros
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7  # Keras's Adam
 NEGLIGIBLE = 1e-30  # a smaller moment is set to zero, since many processors are very slow on denormal numbers
@@ -32,7 +32,7 @@ class Parameter:
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """`left @ right`, where one of them is small. A row of the result does not depend on the other rows of `left`."""
     (rows, depth), columns = left.shape, right.shape[1]
-    right = widened(right.reshape(depth, columns), LANES)
+    right = widened(right.reshape(depth, columns), LANES)  # reshaping checks the size, which no kernel does
     result = aligned((rows, right.shape[1]))
     result.fill(0)
     if left.size > right.size:
@@ -82,7 +82,7 @@ def _add_block(left: Any, right: Any, result: Any, top: int, first: int, start: 
     for index in range(start, stop):
         vector = load(pointer(right, first), index * width, zero)
         for row in range(ROWS):
-            sums[row] = multiply_add(repeat(sources[row][index * step], zero), vector, sums[row])
+            sums[row] += repeat(sources[row][index * step], zero) * vector
     for row in range(ROWS):
         store(pointer(result, first), targets[row], sums[row])
 

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+NO_WINNER = -1  # of a window that ReLU sets to zero. Any other winner is its distance from the corner in a padded map
+
 
 class Geometry(NamedTuple):
     """The tables of one shape of map. A *span* is two columns: the first row and the end row in another table."""

@@ -1,17 +1,19 @@
 """Vector registers for Numba, whose own vectoriser cannot keep a block of sums in registers.
 
-A vector's length is part of its type. A function that takes a vector called `like` is therefore compiled once for each
-length. LLVM maps the vectors to whichever registers the processor has. Nothing here checks bounds.
+Vectors can be added, subtracted and multiplied. A vector's length is part of its type, so a function that takes a
+vector is compiled once for each length. LLVM maps the vectors to whichever registers the processor has. Nothing here
+checks bounds.
 """
 
+import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from adpatch.training.kernels.compiler import PROCESSOR
+from adpatch.training.kernels.compiler import PROCESSOR, helper
 
 # REGISTER is the number of values in a register. A block of sums has ROWS vectors of up to LANES values each. It fills
 # most of the registers, and leaves some for the operands.
@@ -68,6 +70,13 @@ def pointer(_: Any, array: Any, index: Any) -> Any:
     return types.CPointer(array.dtype)(array, types.intp), generate
 
 
+@helper
+def distances(maps: Any) -> tuple[int, int, int, int]:
+    """How many values apart two subjects are, and two neighbours along x, y and z."""
+    _, x, y, z, channels = maps.shape
+    return x * y * z * channels, y * z * channels, z * channels, channels
+
+
 @intrinsic
 def load(_: Any, start: Any, index: Any, like: Any) -> Any:
     """The vector `start[index : index + length(like)]`."""
@@ -103,14 +112,20 @@ def repeat(_: Any, number: Any, like: Any) -> Any:
     return vector(number, like), generate
 
 
-@intrinsic
-def multiply_add(_: Any, first: Any, second: Any, total: Any) -> Any:
-    """The vector `first * second + total`."""
+def _define(operation: Any, instruction: str) -> None:
+    @type_callable(operation)
+    def result_type(_: Any) -> Any:
+        return lambda first, second: first if isinstance(first, Vector) and first == second else None
 
+    @lower_builtin(operation, Vector, Vector)
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.fadd(builder.fmul(values[0], values[1], flags=["contract"]), values[2], flags=["contract"])
+        return getattr(builder, instruction)(*values, flags=["contract"])  # a product and a sum may become one step
 
-    return total(first, second, total), generate
+
+_define(operator.add, "fadd")
+_define(operator.iadd, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
 
 
 @intrinsic

@@ -1,0 +1,171 @@
+"""The forward pass for pooling of 2, with 64 multiplications for each window and channel in place of 216.
+
+This is Winograd's method F(2, 3) along each axis, as in Lavin and Gray (2016), arXiv:1509.09308. Along one axis, sums
+and differences turn four inputs into four *points*, and three weights likewise. The points are multiplied pair by pair,
+and sums and differences of the four products are two neighbouring outputs. In three dimensions, that is one window.
+"""
+
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+from numba import float32, int32
+
+from adpatch.training.kernels.arrays import aligned
+from adpatch.training.kernels.compiler import helper, kernel, reads, writes
+from adpatch.training.kernels.dense import product
+from adpatch.training.kernels.geometry import NO_WINNER, pooled_shape
+from adpatch.training.kernels.vectors import (
+    LANES,
+    REGISTER,
+    ROWS,
+    distances,
+    length,
+    load,
+    pointer,
+    registers,
+    repeat,
+    store,
+    where_larger,
+    zeros,
+)
+
+CHANNELS = 8  # are transformed at a time
+POINT = ROWS * CHANNELS  # the values of one point, for all the windows that are worked on together
+BLOCK = 16 * ROWS  # vectors: a plane of 4 x 4 points for each of those windows
+COST = 130  # of a window, with the sums and differences, in multiplications of the plain method
+OF_WEIGHTS = reduce(np.kron, [np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)] * 3)
+
+
+def pays(shape: tuple[int, ...], channels: int, pool: int) -> bool:
+    """Whether this method applies and is the faster one. On a small map, the plain one leaves out many taps."""
+    taps = np.prod([3 * side - 2 for side in shape])
+    return bool(pool == 2 and channels % CHANNELS == 0 and COST * np.prod(pooled_shape(shape, 2)) < taps)
+
+
+def weight_points(weights: np.ndarray) -> np.ndarray:
+    """Turns (27 x channels, filters) into (64, channels, filters)."""
+    return product(OF_WEIGHTS, weights.reshape(27, -1)).reshape(64, -1, weights.shape[1])
+
+
+def forward(
+    shape: tuple[int, ...], padded: np.ndarray, corners: np.ndarray, weights: np.ndarray, *bias_and_outputs: np.ndarray
+) -> None:
+    """Fills the pooled maps and their winners, given padded maps of this shape and the weights' points."""
+    points = aligned((padded.shape[-1] // CHANNELS, 64, POINT))
+    _forward(padded, corners, _in_map(shape), points, weights, *bias_and_outputs)
+
+
+@lru_cache(maxsize=64)
+def _in_map(shape: tuple[int, ...]) -> np.ndarray:
+    """For each window, which of its 8 voxels exist."""
+    return reduce(np.kron, [np.int32(np.arange(side + side % 2) < side).reshape(-1, 2) for side in shape])
+
+
+@helper
+def _to_points(source: Any, step: int, target: Any, target_step: int) -> None:
+    like = zeros(CHANNELS)
+    a, b = load(source, 0, like), load(source, step, like)
+    c, d = load(source, 2 * step, like), load(source, 3 * step, like)
+    store(target, 0, a - c)
+    store(target, target_step, b + c)
+    store(target, 2 * target_step, c - b)
+    store(target, 3 * target_step, b - d)
+
+
+@helper
+def _from_points(source: Any, start: int, step: int, target: Any, target_start: int, target_step: int) -> None:
+    a, b, c, d = source[start], source[start + step], source[start + 2 * step], source[start + 3 * step]
+    target[target_start], target[target_start + target_step] = a + b + c, b - c - d
+
+
+@helper
+def _transform_window(padded: Any, corner: int, points: Any, row: int) -> None:
+    """Turns the 4 x 4 x 4 voxels around a window into its 64 points: along z, then y, then x."""
+    _, plane, line, channels = distances(padded)
+    for group in range(len(points)):
+        source, target = corner + group * CHANNELS, group * 64 * POINT + row * CHANNELS
+        for x in range(4):
+            for y in range(4):
+                start = pointer(points, target + (16 * x + 4 * y) * POINT)
+                _to_points(pointer(padded, source + x * plane + y * line), channels, start, POINT)
+            for z in range(4):
+                start = pointer(points, target + (16 * x + z) * POINT)
+                _to_points(start, 4 * POINT, start, 4 * POINT)
+        for place in range(16):
+            start = pointer(points, target + place * POINT)
+            _to_points(start, 16 * POINT, start, 16 * POINT)
+
+
+@helper
+def _convolve(points: Any, weights: Any, first: int, voxels: Any, zero: Any) -> None:
+    """Fills `voxels[16 * row:]` with the 8 voxels of each window, for a vector of filters from `first`."""
+    _, channels, filters = weights.shape
+    sums, products = registers(ROWS, zero), registers(BLOCK, zero)
+    for x in range(4):
+        for place in range(16):
+            for row in range(ROWS):
+                sums[row] = zero
+            for group in range(len(points)):
+                values = pointer(points, (64 * group + 16 * x + place) * POINT)
+                its_weights = pointer(weights, ((16 * x + place) * channels + group * CHANNELS) * filters + first)
+                for channel in range(CHANNELS):
+                    weight = load(its_weights, channel * filters, zero)
+                    for row in range(ROWS):
+                        sums[row] += repeat(values[row * CHANNELS + channel], zero) * weight
+            for row in range(ROWS):
+                products[16 * row + place] = sums[row]
+        for start in range(0, BLOCK, 16):
+            for y in range(4):
+                _from_points(products, start + 4 * y, 1, products, start + 4 * y, 1)
+            for z in range(2):
+                _from_points(products, start + z, 4, voxels, start + 4 * x + z, 2)
+    for start in range(0, BLOCK, 16):
+        for place in range(4):
+            _from_points(voxels, start + place, 4, voxels, start + place, 4)
+
+
+@helper
+def _conv_pool(
+    padded: Any, corners: Any, in_map: Any, points: Any, weights: Any, bias: Any, outputs: Any, zero: Any
+) -> None:
+    pooled, winners = outputs
+    volume, plane, line, channels = distances(padded)
+    count, voxels = len(padded) * len(corners), registers(BLOCK, zero)
+    for top in range(0, count, ROWS):
+        for row in range(ROWS):
+            subject, window = divmod(min(top + row, count - 1), len(corners))
+            _transform_window(padded, subject * volume + corners[window], points, row)
+        for first in range(0, len(bias), length(zero)):
+            _convolve(points, weights, first, voxels, zero)
+            for row in range(min(ROWS, count - top)):
+                exists = pointer(in_map, (top + row) % len(corners) * 8)
+                largest, labels = zero, repeat(int32(NO_WINNER), zero)
+                for voxel in range(8):
+                    if exists[voxel]:
+                        value = voxels[16 * row + voxel] + load(pointer(bias, first), 0, zero)
+                        label = int32(voxel // 4 * plane + voxel // 2 % 2 * line + voxel % 2 * channels)
+                        labels = where_larger(value, largest, repeat(label, zero), labels)
+                        largest = where_larger(value, largest, value, largest)
+                store(pointer(pooled, first), (top + row) * len(bias), largest)
+                store(pointer(winners, first), (top + row) * len(bias), labels)
+
+
+@kernel(
+    reads(float32, 5),
+    reads(int32, 1),
+    reads(int32, 2),
+    writes(float32, 3),
+    reads(float32, 3),
+    reads(float32, 1),
+    writes(float32, 5),
+    writes(int32, 5),
+)
+def _forward(
+    padded: Any, corners: Any, in_map: Any, points: Any, weights: Any, bias: Any, pooled: Any, winners: Any
+) -> None:
+    arguments = padded, corners, in_map, points, weights, bias, (pooled, winners)
+    if len(bias) == REGISTER:
+        _conv_pool(*arguments, zeros(REGISTER))
+    else:
+        _conv_pool(*arguments, zeros(LANES))
