@@ -1,6 +1,6 @@
 """Times an epoch of this code, of release 0.1.0 and of a plain Keras script, one after the other on all cores.
 
-Both versions run as users run them, on the same synthetic people at full resolution. docs/performance.md has the method.
+Both versions run as users run them, on the same synthetic people at full resolution. See docs/performance.md.
 """
 
 import argparse
