@@ -8,7 +8,9 @@ import pytest
 
 import adpatch
 from adpatch.commands.main import main
+from adpatch.registry import Registry
 from adpatch.suite.load import load_suite
+from adpatch.suite.method_options import resolve_methods
 from adpatch.testing import check
 
 
@@ -50,13 +52,18 @@ def test_list_shows_options_origin_and_citation(plugins):
 
 
 @pytest.mark.parametrize(("name", "kind"), [("no", "sampler"), ("My_net", "network"), ("new-fusion", "fusion")])
-def test_a_new_package_passes_and_its_suite_sets_it_against_cubic48(plugins, name, kind):
+def test_a_new_package_passes_and_its_suites_compare_it(plugins, name, kind):
     assert plugins("new", name, "--kind", kind)[0] == 0
     code, text = plugins("test", name)
     assert (code, text.splitlines()[-1]) == (0, "1 of 1 passed")
-    suite = load_suite(f"{name}/suite.yaml")
-    assert set(suite.arms) == {name, "cubic48"}
-    assert getattr(suite.arms[name], kind).name == name
+    registry = Registry([next(Path(name).glob("src/*/__init__.py"))])
+    planted, real = (resolve_methods(load_suite(f"{name}/{file}.yaml"), registry) for file in ("suite", "real-data"))
+    assert (planted.data, planted.synthetic.pattern) == ("synthetic", "hidden")
+    assert planted.tables["comparison"].reference == (name if kind == "sampler" else "ttest")
+    mine, theirs = planted.arms[name].sampler, planted.arms["ttest"].sampler
+    assert (np.broadcast_to(mine.size, 3).tolist(), mine.count) == (theirs.size, theirs.count)
+    assert (set(real.arms), real.tables["comparison"].reference) == ({name, "cubic48"}, "cubic48")
+    assert getattr(planted.arms[name], kind).name == getattr(real.arms[name], kind).name == name
     assert tomllib.loads(Path(name, "pyproject.toml").read_text())["project"]["dependencies"] == []
 
 

@@ -56,7 +56,10 @@ def test_the_plugin_guide(tmp_path, monkeypatch):
             (info / "entry_points.txt").write_text("[adpatch]\nhotspot = adpatch_hotspot\n")
             monkeypatch.syspath_prepend(info.parent)
         elif arguments == ["hotspot/suite.yaml"]:
-            assert resolve_methods(load_suite(*arguments), Registry()).arms["hotspot"].sampler.options == {"size": 48}
+            assert resolve_methods(load_suite(*arguments), Registry()).arms["hotspot"].sampler.options == {
+                "size": 16,
+                "count": 2,
+            }
         else:
             with pytest.raises(SystemExit, match=r"^0$"):
                 main(arguments if arguments[0] == "plugins" else [*arguments, *SMALL])

@@ -1,4 +1,4 @@
-"""Times a stranger's first plugin: new, install, test and rehearse, in a clean environment outside the checkout.
+"""Times a stranger's first plugin: new, install, test and get a verdict, in a clean environment outside the checkout.
 
 Needs uv. Installing adpatch-bench itself is timed, but is not part of the total.
 """
@@ -43,7 +43,7 @@ def main() -> None:
             timed("install", folder, *install, "-e", "hotspot"),
             timed("plugins test", folder, bench, "plugins", "test", "hotspot"),
             timed("pytest", folder / "hotspot", programs / "pytest", "-q"),
-            timed("rehearsal", folder, bench, "hotspot/suite.yaml"),
+            timed("suite", folder, bench, "hotspot/suite.yaml"),
         ]
     wall, cpu = map(sum, zip(*steps, strict=True))
     print(f"{'total':24}{wall:6.0f} s{cpu:6.0f} CPU s")

@@ -34,7 +34,7 @@ def new(
     name: Annotated[str, typer.Argument(help="What suites will call the method, and the new folder's name.")],
     kind: Annotated[str, typer.Option(help="What the method is: a sampler, network or fusion.")] = "sampler",
 ) -> None:
-    """Write an installable package with a working method, its test, and a suite that sets it against cubic48."""
+    """Write an installable package with a working method, its test, and suites that compare it with others."""
     from adpatch.commands.authoring.scaffold import write_package
 
     print(write_package(name, kind, Path()))

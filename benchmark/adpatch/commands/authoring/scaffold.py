@@ -41,6 +41,7 @@ def write_package(name: str, kind: str, parent: Path) -> str:
         "README.md": "README.md",
         ".gitignore": "gitignore",
         "suite.yaml": "suite.yaml",
+        "real-data.yaml": "real-data.yaml",
         f"src/{module}/__init__.py": f"{kind}.py",
         "tests/test_contract.py": "test.py",
     }
@@ -68,7 +69,8 @@ def _require_free(name: str, module: str, distribution: str) -> None:
     registry = Registry()
     if any(name in registry.names(kind) for kind in KINDS):
         raise InputError(f"{name}: is the name of an installed method; choose another")
-    if name in load_suite("paper").arms:
-        raise InputError(f"{name}: is the name of an arm of the paper; choose another")
+    for suite in ("paper", "planted"):
+        if name in load_suite(suite).arms:
+            raise InputError(f"{name}: is the name of an arm of the suite {suite}; choose another")
     if find_spec(module) or distribution in [plugin.name for plugin in registry.installed]:
         raise InputError(f"{name}: its package would replace the installed {module} or {distribution}; choose another")
