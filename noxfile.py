@@ -1,4 +1,4 @@
-"""`uvx nox` runs lint, types and tests. docs/ci.md describes the other sessions."""
+"""`uvx nox` runs lint, types, the docs and the tests. docs/ci.md describes the other sessions."""
 
 import argparse
 import json
@@ -11,18 +11,19 @@ from tempfile import TemporaryDirectory
 import nox
 
 nox.options.default_venv_backend = "none"  # TensorFlow is large, so all sessions share one environment
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["lint", "types", "docs", "tests"]
 
 PYTHON = "3.11"
 LOCK = "requirements.lock"
 ENVIRONMENT = Path(__file__).resolve().parent / ".nox/shared"
+EXTRAS = ("jax", "slurm", "prepare", "test", "docs", "dev")  # `torch` has an environment of its own
 REGRESSION_SUITES = {"cpu": "regression-cpu", "gpu": "regression"}
 GATED_FILES = ("manifest.json", "scores.csv", "resources.csv")
 
 
 @cache
 def prepare(session: nox.Session) -> None:
-    extras = "jax,slurm,prepare,test,dev" + (",cuda" if "gpu" in session.posargs else "")
+    extras = ",".join([*EXTRAS, "cuda"] if "gpu" in session.posargs else EXTRAS)
     session.run_install("uv", "venv", "--quiet", "--allow-existing", "--python", PYTHON, ENVIRONMENT)
     # The built-in suites are copied on installing, so even an editable install goes stale.
     options = "--quiet", "--python", str(ENVIRONMENT), "--reinstall-package", "adpatch-bench"
@@ -56,6 +57,33 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual and the reference into site/. A broken link or a wrong docstring fails."""
+    run(session, "mkdocs", "build", "--strict")
+
+
+@nox.session
+def examples(session: nox.Session) -> None:
+    """Run the examples, each in an empty folder. The `torch` session runs the one that needs PyTorch."""
+    prepare(session)
+    for example in sorted(Path("examples").resolve().glob("*.py")):
+        if example.stem != "monai_network":
+            with TemporaryDirectory() as folder, session.chdir(folder):
+                run(session, "python", str(example))
+
+
+@nox.session
+def torch(session: nox.Session) -> None:
+    """Test PyTorch and MONAI networks, in an environment on top of the shared one. Arguments go to pytest."""
+    folder, packages = ENVIRONMENT.with_name("torch"), f"lib/python{PYTHON}/site-packages"
+    run(session, "python", "-m", "venv", str(folder))
+    (folder / packages / "shared.pth").write_text(f"import site; site.addsitedir({str(ENVIRONMENT / packages)!r})\n")
+    python = folder / "bin/python"
+    session.run_install(python, "-m", "pip", "install", "--quiet", "torch==2.13.0", "monai==1.6.2")
+    session.run(python, "-m", "pytest", "tests/system/test_torch.py", *session.posargs)
+
+
+@nox.session
 def regression(session: nox.Session) -> None:
     """Run a regression suite on a fresh store, and gate it: [cpu|gpu] [--renew] [--waive METRIC]."""
     parser = argparse.ArgumentParser(prog="nox -s regression --", allow_abbrev=False)
@@ -67,7 +95,8 @@ def regression(session: nox.Session) -> None:
     baseline, current = f"reports/baselines/{name}", f"reports/{name}"
     with TemporaryDirectory() as store:
         suite = f"suites/{name}.yaml", "--device", options.device, "--work", store
-        run(session, "adpatch-bench", *suite, "--out", current, "--force")
+        workers = ["--jobs", "1"] if options.device == "cpu" else []  # the same on every machine
+        run(session, "adpatch-bench", *suite, *workers, "--out", current, "--force")
     if options.renew:
         Path(baseline).mkdir(parents=True, exist_ok=True)
         for file in GATED_FILES:
@@ -141,15 +170,16 @@ def slurm(session: nox.Session) -> None:
 
 @nox.session
 def speed(session: nox.Session) -> None:
-    """Time the product beside a plain Keras script. Arguments go to benchmark/measure/speed.py."""
+    """Time the product beside release 0.1.0 and a plain Keras script. Arguments go to benchmark/measure/speed.py."""
     run(session, "python", "benchmark/measure/speed.py", *session.posargs)
 
 
 @nox.session
 def lock(session: nox.Session) -> None:
     """Bring the lock file up to date. Arguments, such as --upgrade, go to uv."""
-    options = "--quiet", "--all-extras", "--no-header", "--no-annotate", "--python-version", PYTHON
-    session.run("uv", "pip", "compile", "pyproject.toml", *options, "--output-file", LOCK, *session.posargs)
+    options = "--quiet", "--no-header", "--no-annotate", "--python-version", PYTHON
+    extras = [f"--extra={name}" for name in (*EXTRAS, "cuda")]
+    session.run("uv", "pip", "compile", "pyproject.toml", *options, *extras, "--output-file", LOCK, *session.posargs)
 
 
 @nox.session

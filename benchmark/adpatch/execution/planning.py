@@ -21,7 +21,7 @@ from adpatch.execution.shelf import Shelved, studies_in
 from adpatch.registry.plugin import explain
 from adpatch.sampling.patches import sample
 from adpatch.sampling.splits import Split
-from adpatch.suite.method_options import files_among, options_of
+from adpatch.suite.method_options import options_of
 from adpatch.suite.settings import MethodChoice, Tuned
 from adpatch.volumes.dataset import Dataset
 
@@ -165,7 +165,7 @@ class Planner:
                 patches = self._sample(name, self.training_set(train, repeat, tested_on), seed, guard)
                 learned = guard.looked
                 store.save("patches", key, [patch.model_dump() for patch in patches], learned=learned)
-        if not learned and files_among(self.study.registry.create("sampler", choice.name, choice.options)):
+        if not learned and self.study.registry.named_paths("sampler", choice.name, choice.options):
             try:
                 refuse_picked(patches, box.affine, tested_on, self._studies_of_these_people)
             except InputError as error:

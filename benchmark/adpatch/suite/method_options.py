@@ -43,13 +43,6 @@ def options_of(method: BaseModel) -> dict[str, Any]:
     return to_jsonable_python(_dump(method))
 
 
-def files_among(method: BaseModel) -> list[Path]:
-    """The paths in a method's options, at any depth."""
-    files: list[Path] = []
-    _convert(_dump(method), Path, files.append)
-    return files
-
-
 def _resolve(suite: Suite, registry: Registry, kind: str, choice: MethodChoice, key: tuple[str, ...]) -> MethodChoice:
     where = partial(suite.where, *key)
     try:
