@@ -149,22 +149,18 @@ def _shortened(job: Job) -> Job:
 
 def _speed(study: Study, jobs: Sequence[Job]) -> Section:
     say("Timing each shape.")
-    title, engine, rows = "Speed", study.engine, []
+    title, engine = "Speed", study.engine
     engine.pool.size = engine.workers
+    timed: list[tuple[Trial, Any]] = []
 
     def time_and_note(trials: list[Trial]) -> list[Any]:
         results = engine.pool.map(trials)
-        for trial, result in zip(trials, results, strict=True):
-            fit, job = trial.fit, trial.job
-            if study.sizes.parameters[fit.key]:
-                shape = " x ".join(map(str, shape_of(fit, job))) if fit.patch else ""
-                model = f"{fit.recipe.name} on {shape or f'{sum(trial.feature_lengths):,} features'}"
-                epoch = f"{result[0] / fit.recipe.training.epochs:.3f}" if isinstance(result, tuple) else "FAILED"
-                rows.append([model, len(job.parts["train"].rows), epoch])
+        timed.extend(zip(trials, results, strict=True))
         return results
 
     seconds = measured_seconds(jobs, study.pending(jobs), study.sizes, engine.workers, time_and_note)
-    table = _table(rows, "Model", "People trained on", "Seconds an epoch")
+    rows = sorted(_timed_row(*each) for each in timed if study.sizes.parameters[each[0].fit.key])
+    table = _table([row for _, row in rows], "Model", "People trained on", "Seconds an epoch")
     if seconds is None:
         return Section(title, False, [table, "A fit failed, so there is no estimate. Run the suite to see why."])
     estimate = (
@@ -173,6 +169,15 @@ def _speed(study: Study, jobs: Sequence[Job]) -> Section:
         f"**{duration(seconds)}**, and less as fits stop early."
     )
     return Section(title, True, ["Each time is one worker's, while the others were busy too.", table, estimate])
+
+
+def _timed_row(trial: Trial, result: Any) -> tuple[tuple[int, ...], list[str]]:
+    """A row of the table, after its place: networks come before fusions, and small inputs before large ones."""
+    fit, people = trial.fit, len(trial.job.parts["train"].rows)
+    shape = shape_of(fit, trial.job) if fit.patch else (sum(trial.feature_lengths),)
+    inputs = " x ".join(map(str, shape)) if fit.patch else f"{shape[0]:,} features"
+    epoch = f"{result[0] / fit.recipe.training.epochs:.3f}" if isinstance(result, tuple) else "FAILED"
+    return (not fit.patch, prod(shape), -people), [f"{fit.recipe.name} on {inputs}", str(people), epoch]
 
 
 def _table(rows: Sequence[Sequence[Any]], *header: str) -> str:
