@@ -14,6 +14,9 @@ from .contracts import (
     TrainingSet,
 )
 from .errors import IncompleteError, InputError, OptionError
+from .execution.models.export import export
+from .execution.models.predict import predict
+from .execution.notebook import StudyView, load_study
 from .execution.runner import run
 from .hooks import hookimpl
 from .training.methods import KerasFusion, KerasNetwork
@@ -35,12 +38,16 @@ __all__ = [
     "OptionError",
     "Patch",
     "Sampler",
+    "StudyView",
     "TextTable",
     "TorchNetwork",
     "Training",
     "TrainingSet",
+    "export",
     "hookimpl",
     "layers",
+    "load_study",
+    "predict",
     "read_image",
     "read_table",
     "run",

@@ -10,8 +10,10 @@ import typer
 from adpatch.commands import plugins
 from adpatch.commands.check import check
 from adpatch.commands.doctor import doctor
+from adpatch.commands.export import export
 from adpatch.commands.gate.command import compare
 from adpatch.commands.plan import plan
+from adpatch.commands.predict import predict
 from adpatch.commands.prepare.command import prepare
 from adpatch.commands.process import well_behaved
 from adpatch.commands.prune import prune
@@ -29,6 +31,8 @@ COMMANDS = (
     prepare,
     report,
     tune,
+    export,
+    predict,
     stats,
     compare,
     prune,

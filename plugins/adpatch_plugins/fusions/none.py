@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,4 +20,7 @@ class NoFusion(adpatch.Fusion):
         training: adpatch.Training,
         rng: np.random.Generator,
     ) -> adpatch.FittedFusion:
-        return adpatch.FittedFusion(lambda encodings: encodings.probabilities[:, 0])
+        return self.restore([], {})
+
+    def restore(self, sizes: Sequence[int], state: Mapping[str, np.ndarray]) -> adpatch.FittedFusion:
+        return adpatch.FittedFusion(lambda encodings: encodings.probabilities[:, 0], state=dict)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,13 +28,12 @@ class Prune(Concat):
         rng: np.random.Generator,
     ) -> adpatch.FittedFusion:
         kept = self.best_patches(validation)
+        return _on_all_patches(super().fit(_pruned(train, kept), _pruned(validation, kept), training, rng), kept)
 
-        def pruned(subjects: adpatch.Encodings) -> adpatch.Encodings:
-            features = [subjects.features[patch] for patch in kept]
-            return replace(subjects, features=features, probabilities=subjects.probabilities[:, kept])
-
-        fitted = super().fit(pruned(train), pruned(validation), training, rng)
-        return adpatch.FittedFusion(lambda subjects: fitted.predict(pruned(subjects)), fitted.history)
+    def restore(self, sizes: Sequence[int], state: Mapping[str, np.ndarray]) -> adpatch.FittedFusion:
+        weights = dict(state)
+        kept = weights.pop("kept").tolist()
+        return _on_all_patches(super().restore([sizes[patch] for patch in kept], weights), kept)
 
     def best_patches(self, validation: adpatch.Encodings) -> list[int]:
         positive, probabilities = validation.labels == 1, validation.probabilities
@@ -47,3 +46,18 @@ class Prune(Concat):
         if self.keep and self.keep > patches:
             raise adpatch.OptionError("keep", f"the sampler gives only {patches} patches; keep that many or fewer")
         return self.keep or (patches + 1) // 2
+
+
+def _pruned(subjects: adpatch.Encodings, kept: list[int]) -> adpatch.Encodings:
+    features = [subjects.features[patch] for patch in kept]
+    return replace(subjects, features=features, probabilities=subjects.probabilities[:, kept])
+
+
+def _on_all_patches(fitted: adpatch.FittedFusion, kept: list[int]) -> adpatch.FittedFusion:
+    """A fusion of the kept patches, as one that is given all patches."""
+
+    def state() -> dict[str, np.ndarray]:
+        assert fitted.state is not None
+        return {**fitted.state(), "kept": np.array(kept)}
+
+    return adpatch.FittedFusion(lambda subjects: fitted.predict(_pruned(subjects, kept)), fitted.history, state)

@@ -1,3 +1,5 @@
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from pydantic import Field
 
@@ -24,8 +26,10 @@ class Vote(adpatch.Fusion):
         weights = np.where(accuracy >= min(self.min_accuracy, accuracy.max()), accuracy, 0)
         if not weights.any():
             weights += 1
+        return self.restore([], {"weights": weights})
 
+    def restore(self, sizes: Sequence[int], state: Mapping[str, np.ndarray]) -> adpatch.FittedFusion:
         def predict(subjects: adpatch.Encodings) -> np.ndarray:
-            return np.average(subjects.probabilities, axis=1, weights=weights).clip(0, 1)
+            return np.average(subjects.probabilities, axis=1, weights=state["weights"]).clip(0, 1)
 
-        return adpatch.FittedFusion(predict)
+        return adpatch.FittedFusion(predict, state=lambda: state)

@@ -1,3 +1,5 @@
+from collections.abc import Mapping
+
 import numpy as np
 
 import adpatch
@@ -12,17 +14,27 @@ class AgeSex(adpatch.Network):
         self, train: adpatch.Crops, validation: adpatch.Crops, training: adpatch.Training, rng: np.random.Generator
     ) -> adpatch.FittedNetwork:
         from sklearn.linear_model import LogisticRegression
-        from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import StandardScaler
 
         regression = LogisticRegression(class_weight="balanced" if training.class_weights else None)
-        model = make_pipeline(StandardScaler(), regression).fit(_design(train), train.labels)
+        scaler = StandardScaler()
+        regression.fit(scaler.fit_transform(_design(train)), train.labels)
+        state = {
+            "mean": scaler.mean_,
+            "scale": scaler.scale_,
+            "weights": regression.coef_.T,
+            "intercept": regression.intercept_,
+        }
+        return self.restore(train.volumes.shape[1:], state)
+
+    def restore(self, shape: tuple[int, ...], state: Mapping[str, np.ndarray]) -> adpatch.FittedNetwork:
+        from scipy.special import expit
 
         def predict(crops: adpatch.Crops) -> tuple[np.ndarray, np.ndarray]:
-            design = _design(crops)
-            return model.predict_proba(design)[:, 1], model.decision_function(design)[:, None]
+            odds = (_design(crops) - state["mean"]) / state["scale"] @ state["weights"] + state["intercept"]
+            return expit(odds[:, 0]), odds
 
-        return adpatch.FittedNetwork(predict)
+        return adpatch.FittedNetwork(predict, state=lambda: state)
 
 
 def _design(crops: adpatch.Crops) -> np.ndarray:

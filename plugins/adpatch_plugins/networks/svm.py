@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,6 @@ class Svm(adpatch.Network):
     def fit(
         self, train: adpatch.Crops, validation: adpatch.Crops, training: adpatch.Training, rng: np.random.Generator
     ) -> adpatch.FittedNetwork:
-        from scipy.special import expit
         from sklearn.model_selection import StratifiedKFold, cross_val_predict
         from sklearn.svm import SVC
 
@@ -59,13 +59,21 @@ class Svm(adpatch.Network):
         normal = np.zeros(mean.shape)
         for row, alpha in zip(svm.support_, svm.dual_coef_[0], strict=True):
             normal += alpha / scale * (train.volumes[row] - mean)
+        # The support vectors are participants' own voxels, so only their weighted sum is kept.
+        sigmoid = np.array([best.slope, best.intercept])
+        return self.restore(mean.shape, {"mean": mean, "normal": normal, "offset": svm.intercept_, "sigmoid": sigmoid})
+
+    def restore(self, shape: tuple[int, ...], state: Mapping[str, np.ndarray]) -> adpatch.FittedNetwork:
+        from scipy.special import expit
+
+        mean, normal, (slope, intercept) = state["mean"], state["normal"], state["sigmoid"]
 
         def predict(crops: adpatch.Crops) -> tuple[np.ndarray, np.ndarray]:
-            distances = np.array([np.sum((volume - mean) * normal) for volume in crops.volumes]) + svm.intercept_[0]
-            odds = best.slope * distances + best.intercept
+            distances = np.array([np.sum((volume - mean) * normal) for volume in crops.volumes]) + state["offset"]
+            odds = slope * distances + intercept
             return expit(odds), odds[:, None]
 
-        return adpatch.FittedNetwork(predict)
+        return adpatch.FittedNetwork(predict, state=lambda: state)
 
 
 def centred_gram(train: adpatch.Crops) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,32 @@
+"""The `predict` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adpatch.commands.options import Device
+
+SET_HELP = "`cohort.KEY` as in a suite, or a `network.KEY` or `fusion.KEY` that the model asks for."
+
+
+def predict(
+    model_dir: Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A folder that `export` wrote.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A table, a folder of maps, or one map.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Gets `subject` and `probability`. It is private.")],
+    explain: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write each person's occlusion map, with a picture.")
+    ] = None,
+    block_mm: Annotated[float, typer.Option(metavar="MM", help="The side of the blocks that --explain hides.")] = 12,
+    plugins: Annotated[
+        list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="A single-file plugin of the model.")
+    ] = None,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=SET_HELP)] = None,
+    device: Annotated[Device, typer.Option(help="A card pays only with --explain or many maps.")] = Device.cpu,
+) -> None:
+    """Apply an exported model to new maps, which need no labels."""
+    from adpatch._util.console import say
+    from adpatch.execution.models.predict import apply_model
+
+    apply_model(model_dir, data, out, explain, block_mm, plugins or [], settings or [], device.value)
+    say(f"Predictions: {out}" + (f"\nOcclusion maps: {explain}" if explain else ""))
