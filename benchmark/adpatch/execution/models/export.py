@@ -150,7 +150,7 @@ class _Export:
                     "`adpatch-bench plugins test` shows which."
                 )
             write_description(draft, description.model_copy(update={"self_test": self_test}))
-        say(f"The model gives the run's probabilities for its {len(self.tested)} test subjects, within {gap:.1g}.")
+        say(f"The model gives the run's probabilities for its {len(self.tested)} test subjects.")
 
     def _require_possible(self) -> None:
         for recipe in self.recipes:

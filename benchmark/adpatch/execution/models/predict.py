@@ -40,6 +40,8 @@ HEADER = b"subject,probability\n"
 NAMED = 5  # people in one message
 SELF_TEST_WITHIN = {"float32": 1e-3, "tensorfloat32": 1e-2}  # allows for another device than the one that trained
 
+_restored: list[Model] = []  # in the worker, which serves one model
+
 
 class _Given(Settings):
     """What `--set` may give: how to find the maps, and the options that the folder withholds."""
@@ -126,26 +128,32 @@ def apply_model(
         store = Store(scratch / "work")
         dataset = _read_maps(cohort, description, given.cohort, store)
         people = dataset.cohort.subjects.reindex(columns=["subject", *description.covariates])
-        task = partial(_score, saved, dataset.path, people, explain and explain.absolute(), block_mm)
-        with local.open_pool(arithmetic, cards, store) as pool, progress("Predicting", len(people)) as advance:
-            probabilities = in_worker(pool, task, lambda _: advance())
+        task = partial(_score, dataset.path, people, explain and explain.absolute(), block_mm)
+        with local.open_pool(arithmetic, cards, store) as pool:
+            in_worker(pool, partial(_restore, saved))  # apart, so that its seconds do not count in the time left
+            with progress("Predicting", len(people)) as advance:
+                probabilities = in_worker(pool, task, lambda _: advance())
     result = pd.DataFrame({"subject": people["subject"], "probability": probabilities})
     if out:
         write_csv(result, out)
     return result
 
 
+def _restore(saved: SavedModel, _: object) -> None:
+    """The worker's first task."""
+    _restored.append(Model(saved))
+    _require_unchanged(_restored[0])
+
+
 def _score(
-    saved: SavedModel,
     array: Path,
     people: pd.DataFrame,
     explain: Path | None,
     block_mm: float,
     finished: Callable[[str], None],
 ) -> list[float]:
-    """The worker's task: everyone's probability. It also writes their occlusion maps, one at a time."""
-    model, description = Model(saved), saved.description
-    _require_unchanged(model)
+    """The worker's second task: everyone's probability. It also writes their occlusion maps, one at a time."""
+    model, description = _restored[0], _restored[0].description
     covariates, probabilities = people[description.covariates], []
     for row, probability in enumerate(model.score(array, range(len(people)), covariates)):
         probabilities.append(probability)
