@@ -24,12 +24,7 @@ from toy_study import Toy, exit_code, wait_for
 HALVES = {"name": "grid", "size": [6, 14, 12]}
 ARMS = {
     "cnn": {"sampler": HALVES, "per_repeat": {0: {}, 1: {"network": {"first_pool": 1}, "training": {"batch_size": 5}}}},
-    "baseline": {
-        "sampler": "whole",
-        "network": {"name": "vgg", "first_pool": 3},
-        "fusion": "none",
-        "training": {"epochs": 30, "batch_size": 4},
-    },
+    "baseline": {"sampler": "whole", "network": {"name": "vgg", "first_pool": 3}, "fusion": "none"},
     "svm": {"sampler": HALVES, "network": "svm", "fusion": "vote"},
     "age-sex": {"sampler": "whole", "network": "age-sex", "fusion": "none"},
 }
@@ -86,9 +81,11 @@ def rewrite(folder, change):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """A finished study of a user's own maps, with its results and its table."""
-    fast = {"epochs": 3, "learning_rate": 1e-3}
+    fast = {"epochs": 12, "learning_rate": 1e-3, "batch_size": 4}
     toy = Toy(tmp_path_factory.mktemp("study"), plugins=[], arms=ARMS, best_of={"best": ["age-sex", "svm"]})
-    toy.change(downsample=2, training=fast, fusion_training=fast)
+    toy.change(
+        downsample=2, training=fast, fusion_training=fast, synthetic={"positive": 18, "negative": 22, "effect": 4}
+    )
     toy.table = toy.use_maps(age=60 + np.arange(40) * 7 % 30, sex=["F", "M"] * 20)
     toy.maps, toy.results = toy.folder / "maps", toy.train()
     return toy

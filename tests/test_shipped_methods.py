@@ -13,6 +13,7 @@ from adpatch.contracts import VolumeStack
 from adpatch.registry import KINDS, Registry
 from adpatch.suite.settings import Box
 from adpatch.suite.synthetic_settings import SyntheticSettings
+from adpatch.testing import RESTORES
 from adpatch.volumes.synthetic import atrophy_map, synthetic_dataset
 
 REGISTRY = Registry(built_in_only=True)
@@ -78,13 +79,15 @@ def test_the_shipped_methods():
 
 
 @pytest.mark.parametrize("name", [*OURS.methods["sampler"], *OURS.methods["fusion"], "age-sex"])
-def test_a_method_keeps_the_contract(name):
+def test_a_method_keeps_the_contract(name, capsys):
     assert try_out(name, ())
+    assert name in OURS.methods["sampler"] or RESTORES in capsys.readouterr().out  # so it can be exported
 
 
 @pytest.mark.parametrize("name", sorted(set(OURS.methods["network"]) - {"age-sex"}))
-def test_a_network_keeps_the_contract_and_learns(cohorts, name):
+def test_a_network_keeps_the_contract_and_learns(cohorts, name, capsys):
     assert try_out(name, ())
+    assert RESTORES in capsys.readouterr().out
     # In the same test and at a shape that the checks use, so that the network is traced once.
     patches = sample(cohorts[1], "roi", {"size": 12, "centres_mm": [[-25, -22, -14]]})
     assert auc(encode(cohorts[1], patches, name), "none") > 0.75

@@ -142,5 +142,6 @@ def _picture(title: str, volume: np.ndarray, falls: np.ndarray, description: Des
         axes.set_axis_off()
     positive, negative = map(label, description.class_names)
     meaning = f"Log odds for each block: blue speaks for {negative}, and red for {positive}"
-    figure.colorbar(colours, figure.add_axes((0.3, 0.16, 0.4, 0.03)), orientation="horizontal", label=meaning)
+    bar = figure.add_axes((0.3, 0.16, 0.4, 0.03))
+    figure.colorbar(colours, bar, orientation="horizontal", label=meaning, ticks=[-limit, 0, limit], format="%.2g")
     return figure
