@@ -28,7 +28,7 @@ from adpatch.registry import Registry
 from adpatch.report.content.privacy import PLAIN_WORDS
 from adpatch.suite import layering, messages
 from adpatch.suite.cohort_settings import CohortSettings
-from adpatch.suite.method_options import files_among, options_of, with_options
+from adpatch.suite.method_options import options_of, with_options
 from adpatch.suite.reader import Document
 from adpatch.suite.settings import MethodChoice
 from adpatch.volumes.array import row_reader
@@ -217,9 +217,7 @@ def _find_method(registry: Registry, kind: str, saved: SavedMethod, given: dict[
         raise InputError(*problems)
 
     name = f"{owner}:{saved.name}"
-    from_folder = f"The model's options for the {kind} '{saved.name}' name a file, which export never writes"
-    if not _is_plain(saved.options):
-        raise InputError(f"{from_folder}; {COPY_AGAIN}")
+    _refuse_files(kind, saved, saved.options)
     try:
         method_class = registry.find(kind, name)[1]
         method = with_options(method_class, saved.options | given)
@@ -229,23 +227,21 @@ def _find_method(registry: Registry, kind: str, saved: SavedMethod, given: dict[
         where = partial(_where, kind) if given else lambda *key: f"the model's {'.'.join(map(str, (kind, *key)))}"
         problems = messages.explain(error, method_class, saved.options | given, where)
         raise InputError(*problems, f"The model was exported with {saved.plugin} {saved.version}".strip()) from error
-    texts = set(_texts(saved.options))
-    for file in files_among(method):
-        if str(file) in texts:
-            raise InputError(f"{from_folder}; {COPY_AGAIN}")
+    # Only the method knows whether a plain word is a path.
+    typed = method.model_dump(by_alias=True)
+    _refuse_files(kind, saved, [typed.get(option) for option in saved.options])
     return MethodChoice(name=name, **options_of(method))
 
 
-def _is_plain(options: dict[str, Any]) -> bool:
-    return all(map(PLAIN_WORDS.fullmatch, _texts(options)))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _texts(item)
+def _refuse_files(kind: str, saved: SavedMethod, value: Any) -> None:
+    """A method might run a file that an option names, so no such option may come from the folder."""
+    if isinstance(value, Path) or (isinstance(value, str) and not PLAIN_WORDS.fullmatch(value)):
+        raise InputError(
+            f"The model's options for the {kind} '{saved.name}' name a file, which export never writes; {COPY_AGAIN}"
+        )
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        for item in value.items() if isinstance(value, dict) else value:
+            _refuse_files(kind, saved, item)
 
 
 def _introduce(description: Description) -> None:
