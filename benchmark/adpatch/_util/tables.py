@@ -7,6 +7,7 @@ import re
 import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ FORMULA = re.compile(r"['\s]*[=+\-@]")
 Rows = Iterator[tuple[int, list[str]]]
 
 
+@lru_cache(maxsize=4096)  # a BIDS folder has thousands of tables with the same columns
 def column_key(name: str) -> str:
     """A column's name in a `TextTable`: `Image Data ID` is `image_data_id`."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
