@@ -1,4 +1,4 @@
-"""Runs the examples of docs/plugins.md and CONTRIBUTING.md, with rehearsals cut down further."""
+"""Runs the examples of docs/plugins.md, docs/tutorial.md and CONTRIBUTING.md, with their studies cut down."""
 
 import os
 import re
@@ -75,6 +75,23 @@ def test_the_plugin_guide(tmp_path, monkeypatch):
         first, again = (pd.read_csv(f"reports/{name}-rehearsal/{table}") for name in ("study", "again"))
         assert len(again) == 2
         pd.testing.assert_frame_equal(first[first.arm == "midline"].reset_index(drop=True), again)
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    brief = [*SMALL, "--set=split={validation: 0.2, test: 0.4}", "--set=max_epochs=1", "--set=downsample=4"]
+    for _, *arguments in unpack("docs/tutorial.md", tmp_path):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(arguments if arguments[0] == "plugins" else [*arguments, *brief])
+
+    section = (ROOT / "docs/tutorial.md").read_text().partition("## 7.")[2].partition("## 8.")[0]
+    named = re.findall(r"`([\w/-]+\.\w+)`", section)
+    assert len(named) == 8
+    for study in ("idea", "subtypes"):
+        report = tmp_path / f"reports/{study}-synthetic"
+        assert [name for name in named if not (report / name).is_file()] == []
+        verdict = pd.read_csv(report / "question-verdict.csv")
+        assert (list(verdict["first"]), set(verdict["second"])) == (["plain", "ttest", "random"], {"adjusted"})
 
 
 def test_the_contributors_guide(tmp_path):
