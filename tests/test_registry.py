@@ -314,6 +314,13 @@ def test_a_helper_on_a_path_that_the_plugin_adds_counts(tmp_path, head, body):
     assert sources[0] == sources[2] != sources[1]
 
 
+def test_a_folder_named_like_an_option_or_a_fixed_choice_does_not_count(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("size", "site"):
+        write(tmp_path / name / "file.txt", "1")
+    assert Registry().named_paths("sampler", "ttest", {"adjust_for": ["site"]}) == []
+
+
 def test_a_helper_that_cannot_be_found_before_running_is_refused(tmp_path):
     file = write(tmp_path / "mine.py", plugin("import sys", body="sys.path.insert(0, train); import stranger_helper"))
     with pytest.raises(adpatch.InputError, match=r"mine\.py:7: .* an edit to stranger_helper would go unnoticed"):

@@ -4,6 +4,10 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import NoneType
+from typing import Literal, get_args, get_origin
+
+from pydantic import BaseModel
 
 from adpatch._util.hashing import digest, file_digest
 
@@ -43,8 +47,19 @@ def files_under(folder: Path, *, hidden: bool) -> list[Path]:
     return list(walk(folder, frozenset(folder.resolve().parents)))
 
 
-def paths_among(value: object, folders: Sequence[Path]) -> Iterator[Path]:
-    """The paths in options, at any depth. Text counts as a path if it names something in one of the `folders`."""
+def paths_among(method: BaseModel, folders: Sequence[Path]) -> list[Path]:
+    """The paths in options, at any depth. Free text counts as a path if it names something in one of the `folders`."""
+    choices = {name for name, field in type(method).model_fields.items() if _is_choice(field.annotation)}
+    return list(_paths(method.model_dump(exclude=choices), folders))
+
+
+def _is_choice(annotation: object) -> bool:
+    """Whether an option takes only fixed words, which name no file."""
+    arguments = [each for each in get_args(annotation) if each not in (NoneType, ...)]
+    return get_origin(annotation) is Literal or (bool(arguments) and all(map(_is_choice, arguments)))
+
+
+def _paths(value: object, folders: Sequence[Path]) -> Iterator[Path]:
     if isinstance(value, Path):
         yield value
     elif isinstance(value, str):
@@ -55,10 +70,10 @@ def paths_among(value: object, folders: Sequence[Path]) -> Iterator[Path]:
         general = {each for folder in [*folders, Path(tempfile.gettempdir())] for each in (folder, *folder.parents)}
         yield from (path for path in found if path not in general)
     elif isinstance(value, dict):
-        yield from paths_among(list(value.items()), folders)
+        yield from _paths([*(key for key in value if isinstance(key, Path)), *value.values()], folders)
     elif isinstance(value, list | tuple | set | frozenset):
         for item in value if isinstance(value, list | tuple) else sorted(value, key=repr):
-            yield from paths_among(item, folders)
+            yield from _paths(item, folders)
 
 
 def _companions(file: Path) -> list[Path]:
