@@ -264,6 +264,20 @@ def test_divergence_names_the_setting_to_change():
         fit(Vgg(), training=adpatch.Training(learning_rate=1e30, epochs=5))
 
 
+def test_the_fusion_starts_from_glorot_uniform_weights_that_follow_the_seed():
+    import keras
+
+    def kernel(seed):
+        random.seed(seed)
+        return Concat().model([30, 20]).get_weights()[0]
+
+    expected = keras.initializers.GlorotUniform(seed=0)((50, 2048))
+    shares = np.linspace(0, 1, 5)
+    np.testing.assert_allclose(np.quantile(kernel(0), shares), np.quantile(expected, shares), atol=1e-3)
+    np.testing.assert_array_equal(kernel(0), kernel(0))
+    assert not np.array_equal(kernel(0), kernel(1))
+
+
 def test_the_fusion_learns_from_features_of_any_lengths():
     fitted = Concat().fit(encodings(0), encodings(1), TRAINING, np.random.default_rng(0))
     assert np.mean((fitted.predict(encodings(2)) > 0.5) == encodings(2).labels) > 0.9

@@ -18,7 +18,6 @@ import pandas as pd
 from tabulate import tabulate
 
 from adpatch.execution.meter import processor
-from adpatch.execution.workers.devices import Arithmetic, environment
 
 HERE = Path(__file__).resolve().parent
 RELEASE = "a0d2dbf"  # the commit of 0.1.0
@@ -31,6 +30,11 @@ CASES: dict[str, dict[str, Any]] = {
     "baseline": {"sampler": "whole", "network": {"name": "timed-vgg", "first_pool": 3}, "fusion": "none"},
     "37x29x53": {"sampler": {"name": "grid", "size": [37, 29, 53]}},
     "19x61x35": {"sampler": {"name": "grid", "size": [19, 61, 35]}},
+}
+ONE_THREAD = {
+    **dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**32}",  # each step reuses its memory
 }
 ONLY_AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -107,13 +111,12 @@ def compare(case: str, release: Path, folder: Path, arguments: argparse.Namespac
     return figures
 
 
-def one_step(folder: Path) -> dict[str, float]:
-    variables = environment(Arithmetic("tensorflow"), None, folder)
-    results = json.loads(call(sys.executable, HERE / "one_step.py", "ours", 48, **variables))
+def one_step() -> dict[str, float]:
+    results = json.loads(call(sys.executable, HERE / "one_step.py", "ours", 48, **ONE_THREAD))
     if not find_spec("torch"):
         print("PyTorch is not installed, so its step is left out.")
         return dict(results)
-    return dict(results | json.loads(call(sys.executable, HERE / "one_step.py", "torch", 48, **variables)))
+    return dict(results | json.loads(call(sys.executable, HERE / "one_step.py", "torch", 48, **ONE_THREAD)))
 
 
 def main() -> None:
@@ -130,7 +133,7 @@ def main() -> None:
     with TemporaryDirectory() as name:
         folder = Path(name)
         release = arguments.release / "bin/python" if arguments.release else install_release(folder)
-        steps = one_step(folder)  # first, so that the kernels are compiled before any run is timed
+        steps = one_step()  # first, so that the kernels are compiled before any run is timed
         cases = {case: compare(case, release, folder, arguments) for case in arguments.case or CASES}
 
     table = pd.concat({case: pd.DataFrame(figures).T for case, figures in cases.items()}, names=["case", "program"])

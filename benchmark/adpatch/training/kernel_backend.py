@@ -27,7 +27,7 @@ class _Layer:
     """A layer's arithmetic. `forward` keeps what the next `backward` needs."""
 
     def __init__(self, layer: Any) -> None:
-        self.variables = [np.asarray(variable.value) for variable in layer.variables]
+        self.variables = [np.asarray(keras.ops.copy(each)) for each in layer.variables]  # these share their memory
 
     @staticmethod
     def supports(layer: Any) -> bool:

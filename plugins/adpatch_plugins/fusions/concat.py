@@ -1,6 +1,9 @@
+import random
 from collections.abc import Sequence
+from math import sqrt
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import Field
 
 import adpatch
@@ -23,6 +26,15 @@ class Concat(adpatch.KerasFusion):
 
         x = inputs = keras.Input((sum(sizes),))
         for units in (2048, 512):
-            x = keras.layers.Dense(units, "relu", kernel_regularizer=keras.regularizers.L2(self.l2))(x)
+            penalty = keras.regularizers.L2(self.l2)
+            x = keras.layers.Dense(units, "relu", kernel_initializer=glorot_uniform, kernel_regularizer=penalty)(x)
             x = keras.layers.Dropout(self.dropout)(x)
         return keras.Model(inputs, keras.layers.Dense(2, "softmax")(x))
+
+
+def glorot_uniform(shape: tuple[int, int], dtype: str | None = None) -> np.ndarray:
+    """Keras's default initialiser. On TensorFlow, that one takes three times the kernel's memory and never frees it."""
+    weights = np.random.default_rng(random.getrandbits(64)).random(shape, np.float32)  # the harness seeds `random`
+    weights -= 0.5
+    weights *= 2 * sqrt(6 / sum(shape))
+    return weights

@@ -40,24 +40,24 @@ def widened(array: np.ndarray, lanes: int) -> np.ndarray:
     return copy
 
 
-def in_parts(work: Callable[[slice], Result], length: int, size: int) -> list[Result]:
+def in_parts(work: Callable[[slice], Result], length: int, size: int, *, threaded: bool = True) -> list[Result]:
     """Calls `work` on slices of `size` items, on several threads, and returns the results in order.
 
     The slices do not depend on the number of threads. So neither does the order of any sum, nor any result.
     """
-    if length <= size:
-        return [work(slice(0, length))]
-    starts = range(0, length, size)
-    waiting = iter(starts)
+    parts = [slice(start, min(start + size, length)) for start in range(0, length, size)]
+    if len(parts) == 1 or not threaded:
+        return list(map(work, parts))
+    waiting = iter(parts)
     results: dict[int, Result] = {}
 
     def take_parts() -> None:
-        for start in waiting:
-            results[start] = work(slice(start, min(start + size, length)))
+        for part in waiting:
+            results[part.start] = work(part)
 
-    helpers = [_helpers.submit(take_parts) for _ in range(min(THREADS, len(starts)) - 1)]
+    helpers = [_helpers.submit(take_parts) for _ in range(min(THREADS, len(parts)) - 1)]
     take_parts()
     for other in helpers:
         if not other.cancel():  # while other workers keep all cores busy, a helper may never have begun
             other.result()
-    return [results[start] for start in starts]
+    return [results[part.start] for part in parts]

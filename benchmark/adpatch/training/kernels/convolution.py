@@ -6,6 +6,7 @@ voxel gave it: the window's *winner*, which the backward pass needs.
 Maps are (subjects, x, y, z, channels), and weights are (3, 3, 3, channels, filters), as in Keras.
 """
 
+from collections.abc import Callable
 from functools import partial
 from math import ceil, prod
 from typing import Any
@@ -31,7 +32,8 @@ from adpatch.training.kernels.vectors import (
     zeros,
 )
 
-VALUES_PER_PART = 2**17  # of the input: enough work to be worth handing to a thread
+VALUES_PER_PART = 2**17  # of the input, which then stay in the cache
+PARTS_FOR_THREADS = 6  # on fewer, waking another thread costs about what it gains
 
 
 def conv_pool(
@@ -67,13 +69,12 @@ def conv_pool(
         padded = with_border(maps, subjects[part])
         winograd.forward(shape, padded, tables.corners, points, bias, pooled[part], winners[part])
 
-    count = subjects_per_part(maps)
     if lanes < REGISTER:
-        in_parts(work_in_pairs, len(subjects), count + count % 2)
+        by_subjects(work_in_pairs, maps, subjects, multiple=2)
     elif winograd.pays(shape, channels, pool):
-        in_parts(partial(work_by_winograd, winograd.weight_points(weights)), len(subjects), count)
+        by_subjects(partial(work_by_winograd, winograd.weight_points(weights)), maps, subjects)
     else:
-        in_parts(work, len(subjects), count)
+        by_subjects(work, maps, subjects)
     return np.ascontiguousarray(pooled[..., :filters]), np.ascontiguousarray(winners[..., :filters])
 
 
@@ -85,9 +86,11 @@ def with_border(maps: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     return padded
 
 
-def subjects_per_part(maps: np.ndarray) -> int:
-    """How many subjects a thread takes at a time."""
-    return ceil(VALUES_PER_PART / prod(maps.shape[1:]))
+def by_subjects(work: Callable[[slice], Any], maps: np.ndarray, subjects: np.ndarray, multiple: int = 1) -> list[Any]:
+    """Calls `work` on slices of the subjects, each as long as some multiple of `multiple`."""
+    values = prod(maps.shape[1:])
+    size = multiple * ceil(VALUES_PER_PART / values / multiple)
+    return in_parts(work, len(subjects), size, threaded=len(subjects) * values >= PARTS_FOR_THREADS * VALUES_PER_PART)
 
 
 @helper

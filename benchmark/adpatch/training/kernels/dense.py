@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numba import float32, intp
 
-from adpatch.training.kernels.arrays import aligned, in_parts, widened
+from adpatch.training.kernels.arrays import CACHE_LINE, aligned, in_parts, widened
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
-from adpatch.training.kernels.vectors import LANES, ROWS, load, pointer, registers, repeat, store, zeros
+from adpatch.training.kernels.vectors import LANES, ROWS, load, pointer, prefetch, registers, repeat, store, zeros
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7  # Keras's Adam
 NEGLIGIBLE = 1e-30  # a smaller moment is set to zero, since many processors are very slow on denormal numbers
 WEIGHTS_PER_PART = 2**20  # what a thread takes at a time
-DEPTH = 16  # rows of a wide matrix that are read side by side
+DEPTH = 32  # rows of a wide matrix that are read side by side
 
 
 class Parameter:
@@ -92,6 +92,9 @@ def _product(left: Any, right: Any, result: Any, first_column: int, end_column: 
     depth = len(right) if right.shape[1] <= 4 * LANES else DEPTH
     for start in range(0, len(right), depth):
         for first in range(first_column, end_column, LANES):
+            for row in range(start + depth, start + depth + DEPTH):  # the next rows arrive while these are multiplied
+                for column in range(first, first + LANES, CACHE_LINE // 4):
+                    prefetch(pointer(right, column), row * right.shape[1])
             for top in range(0, len(left), ROWS):
                 _add_block(left, right, result, top, first, start, min(start + depth, len(right)))
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numba import float32, int32, intp
 
-from adpatch.training.kernels.arrays import aligned, in_parts, widened
+from adpatch.training.kernels.arrays import aligned, widened
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
-from adpatch.training.kernels.convolution import subjects_per_part, with_border
+from adpatch.training.kernels.convolution import by_subjects, with_border
 from adpatch.training.kernels.geometry import NO_WINNER, geometry
 from adpatch.training.kernels.vectors import (
     REGISTER,
@@ -59,7 +59,7 @@ def conv_pool_gradients(
         maps_gradient[part] = padded_gradient[:, 1 : x + 1, 1:-1, 1:-1]
         return gradients
 
-    (strips_gradient, bias_gradient), *others = in_parts(work, len(subjects), subjects_per_part(maps))
+    (strips_gradient, bias_gradient), *others = by_subjects(work, maps, subjects)
     for of_strips, of_bias in others:
         strips_gradient += of_strips
         bias_gradient += of_bias

@@ -112,6 +112,19 @@ def repeat(_: Any, number: Any, like: Any) -> Any:
     return vector(number, like), generate
 
 
+@intrinsic
+def prefetch(_: Any, start: Any, index: Any) -> Any:
+    """Asks for `start[index]` and its cache line ahead of their use. An address past an array's end does no harm."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t)
+        arguments = [address, *map(ir.IntType(32), (0, 2, 1))]  # to be read, into the second cache, as data
+        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), arguments)
+
+    return types.void(start, types.intp), generate
+
+
 def _define(operation: Any, instruction: str) -> None:
     @type_callable(operation)
     def result_type(_: Any) -> Any:
