@@ -29,7 +29,7 @@ class Clock(np.random.Generator):
     def mark(self) -> None:
         self.marks.append((time.perf_counter(), time.process_time()))
 
-    def permutation(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def permutation(self, *arguments: Any) -> Any:
         self.mark()
         return super().permutation(*arguments)
 

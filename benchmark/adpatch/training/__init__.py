@@ -1,1 +1,6 @@
-"""Training of Keras models. Only this package and `adpatch.layers` import Keras."""
+"""Trains networks and fusions. In the harness, only this package and `adpatch.layers` import a framework.
+
+`trainer` has the one training loop, which takes its steps from a backend. For a Keras model, `keras_steps` chooses the
+backend: on a CPU, a plain stack of layers runs on `kernel_backend`, and any other model runs on TensorFlow or JAX.
+`kernels` has the compiled loops.
+"""
