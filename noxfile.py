@@ -72,15 +72,19 @@ def examples(session: nox.Session) -> None:
                 run(session, "python", str(example))
 
 
-@nox.session
-def torch(session: nox.Session) -> None:
-    """Test PyTorch and MONAI networks, in an environment on top of the shared one. Arguments go to pytest."""
+def python_with_torch(session: nox.Session) -> Path:
     folder, packages = ENVIRONMENT.with_name("torch"), f"lib/python{PYTHON}/site-packages"
     run(session, "python", "-m", "venv", str(folder))
     (folder / packages / "shared.pth").write_text(f"import site; site.addsitedir({str(ENVIRONMENT / packages)!r})\n")
     python = folder / "bin/python"
     session.run_install(python, "-m", "pip", "install", "--quiet", "torch==2.13.0", "monai==1.6.2")
-    session.run(python, "-m", "pytest", "tests/system/test_torch.py", *session.posargs)
+    return python
+
+
+@nox.session
+def torch(session: nox.Session) -> None:
+    """Test PyTorch and MONAI networks, in an environment on top of the shared one. Arguments go to pytest."""
+    session.run(python_with_torch(session), "-m", "pytest", "tests/system/test_torch.py", *session.posargs)
 
 
 @nox.session
@@ -171,7 +175,7 @@ def slurm(session: nox.Session) -> None:
 @nox.session
 def speed(session: nox.Session) -> None:
     """Time the product beside release 0.1.0 and a plain Keras script. Arguments go to benchmark/measure/speed.py."""
-    run(session, "python", "benchmark/measure/speed.py", *session.posargs)
+    session.run(python_with_torch(session), "benchmark/measure/speed.py", *session.posargs)
 
 
 @nox.session

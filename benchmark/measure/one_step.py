@@ -27,6 +27,8 @@ def milliseconds(work: Callable[[], object], repeats: int = 4) -> float:
 
 
 def ours(maps: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    import keras
+
     from adpatch.registry import Registry
     from adpatch.training.keras_steps import steps_for
 
@@ -47,10 +49,11 @@ def ours(maps: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     products += 64 * ceil(side / 16) ** 3 * 1024 + 1024 * 128
     forward = 2 * SUBJECTS * products / results["vgg, forward (ms)"] / 1e6
     matrix = np.ones((2048, 2048), np.float32)
-    peak = 2 * 2048**3 / milliseconds(lambda: matrix @ matrix) / 1e6
+    tensor = keras.ops.convert_to_tensor(matrix)
+    peak = 2 * 2048**3 / min(milliseconds(lambda: matrix @ matrix), milliseconds(lambda: tensor @ tensor)) / 1e6
     return results | {
         "vgg, forward (GFLOP/s)": forward,
-        "2048 x 2048 matrix product (GFLOP/s)": peak,
+        "2048 x 2048 matrix product, the faster of NumPy and TensorFlow (GFLOP/s)": peak,
         "vgg, forward (% of the matrix product's rate)": 100 * forward / peak,
     }
 
