@@ -14,7 +14,7 @@ from adpatch.volumes.template import template_path
 
 # The loss of log grey matter at the centre of each region, or everywhere for `diffuse`. With these, a linear SVM on
 # the whole box has an AUC of about 0.8; benchmark/measure/pattern_strengths.py finds them.
-STRENGTHS = {"focal": 0.13, "diffuse": 0.052, "subtypes": 0.2, "hidden": 0.13}
+STRENGTHS = {"focal": 0.13, "diffuse": 0.052, "subtypes": 0.23, "hidden": 0.13}
 
 HIDDEN_PLACES = 3
 HIDDEN_SIGMA_MM = (10, 10, 10)
