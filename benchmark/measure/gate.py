@@ -1,13 +1,16 @@
 """Does the regression gate fail on planted regressions, and pass reruns in which nothing changed?
 
 Every run is of suites/regression-cpu.yaml on a fresh store, and is gated on all measures against a baseline made first.
+Every second rerun has a busy process beside it.
 """
 
 import argparse
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,7 +23,6 @@ from adpatch.commands.gate.rules import Measure
 from adpatch.errors import ExitCode
 
 SUITE = Path(__file__).parents[2] / "suites/regression-cpu.yaml"
-COMMAND = str(Path(sys.executable).with_name("adpatch-bench"))
 # Loaded as a plugin, so that it reaches the workers. It spins, as slower code would.
 SLOW_TRAINER = """
 import time
@@ -29,10 +31,10 @@ import adpatch
 
 def slowed(fit):
     def slow_fit(*arguments):
-        started = time.perf_counter()
+        started = time.process_time()
         fitted = fit(*arguments)
-        until = started + {factor} * (time.perf_counter() - started)
-        while time.perf_counter() < until:
+        until = started + {factor} * (time.process_time() - started)
+        while time.process_time() < until:
             pass
         return fitted
     return slow_fit
@@ -43,6 +45,13 @@ adpatch.KerasFusion.fit = slowed(adpatch.KerasFusion.fit)
 @adpatch.hookimpl
 def adpatch_samplers():
     return {{}}
+"""
+# It competes for a core, and for the caches and memory.
+BUSY_PROCESS = """
+import numpy
+values = numpy.ones(2**24)
+while True:
+    values += 1
 """
 
 Change = Callable[[dict[str, Any], Path], None]
@@ -65,9 +74,10 @@ def drop_arm(suite: dict[str, Any], folder: Path) -> None:
     del suite["arms"]["slab"]
 
 
+HALF_SPEED = "trainer at half the speed"
 PLANTED: dict[str, tuple[Change, ExitCode, Measure | None]] = {
     "sampler off the brain": (move_sampler, ExitCode.FAILED, Measure.ACCURACY),
-    "trainer at half the speed": (partial(slow_trainer, factor=2), ExitCode.FAILED, Measure.SPEED),
+    HALF_SPEED: (partial(slow_trainer, factor=2), ExitCode.FAILED, Measure.SPEED),
     "trainer takes half as long again": (partial(slow_trainer, factor=1.5), ExitCode.FAILED, Measure.SPEED),
     "dropped arm": (drop_arm, ExitCode.INCOMPLETE, None),
 }
@@ -79,39 +89,72 @@ def run(change: Change, folder: Path) -> Path:
     change(suite, folder)
     (folder / SUITE.name).write_text(yaml.safe_dump(suite, sort_keys=False), encoding="utf-8")
     with TemporaryDirectory() as store:
-        command = [COMMAND, SUITE.name, "--device", "cpu", "--out", "report", "--work", store]
+        command = [sys.executable, "-m", "adpatch", SUITE.name, "--device", "cpu", "--out", "report", "--work", store]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     return folder / "report"
 
 
-def judge(baseline: Path, current: Path, expected: ExitCode, culprit: Measure | None) -> dict[str, Any]:
-    code = subprocess.run([COMMAND, "compare", baseline, current], stdout=sys.stderr).returncode
-    checks = compare_reports(baseline, current).checks
-    regressed = {check.measure for check in checks if check.outcome is Outcome.REGRESSED}
+@contextmanager
+def busy_neighbour() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", BUSY_PROCESS]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def judge(baseline: Path, current: Path, expected: ExitCode, culprit: Measure | None = None) -> dict[str, Any]:
+    result = compare_reports(baseline, current)
+    regressed = {check.measure for check in result.checks if check.outcome is Outcome.REGRESSED}
     changes = {
-        measure.capitalize(): ", ".join(f"{check.change:+z.1f}" for check in checks if check.measure is measure)
+        str(measure): ", ".join(f"{check.change:+z.1f}" for check in result.checks if check.measure is measure)
         for measure in Measure
     }
-    right = code == expected and (culprit is None or culprit in regressed)
-    return {**changes, "Exit code": code, "Right": "yes" if right else "NO"}
+    right = result.exit_code == expected and (culprit is None or culprit in regressed)
+    return {
+        "case": current.parent.name,
+        **changes,
+        "exit code": int(result.exit_code),
+        "right": "yes" if right else "NO",
+    }
+
+
+def any_baseline(unchanged: list[Path], halved: Path) -> bool:
+    """Says whether the gate would have been right whichever unchanged run had been the baseline."""
+    results = [compare_reports(*pair) for pair in permutations(unchanged, 2)]
+    speeds = [check.change for result in results for check in result.checks if check.measure is Measure.SPEED]
+    passed = sum(result.exit_code == ExitCode.OK for result in results)
+    caught = sum(compare_reports(baseline, halved).exit_code == ExitCode.FAILED for baseline in unchanged)
+    print(f"\nWith each unchanged run as the baseline of each other, {passed} of {len(results)} comparisons passed.")
+    print(f"Speed changed by {min(speeds):+.1f}% to {max(speeds):+.1f}% in them.")
+    print(f"The trainer at half the speed failed against {caught} of the {len(unchanged)} unchanged runs.")
+    return passed == len(results) and caught == len(unchanged)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reruns", type=int, default=10)
+    parser.add_argument("--reruns", type=int, default=20)
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the reports")
     options = parser.parse_args()
-    cases = PLANTED | {f"rerun {n + 1}": (change_nothing, ExitCode.OK, None) for n in range(options.reruns)}
+    if options.reruns < 1:
+        parser.error("give at least one rerun")
     with TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
         baseline = run(change_nothing, folder / "baseline")
-        rows = [
-            {"Case": name, **judge(baseline, run(change, folder / name), code, culprit)}
-            for name, (change, code, culprit) in cases.items()
-        ]
-    print("Each arm's change from the baseline: accuracy in points, speed and memory in percent\n")
-    print(tabulate(rows, "keys", "github", disable_numparse=True))
-    sys.exit(any(row["Right"] != "yes" for row in rows))
+        planted = {name: run(change, folder / name) for name, (change, *_) in PLANTED.items()}
+        reruns = []
+        for number in range(1, options.reruns + 1):
+            if number % 2:
+                reruns.append(run(change_nothing, folder / f"rerun {number}"))
+            else:
+                with busy_neighbour():
+                    reruns.append(run(change_nothing, folder / f"rerun {number}, busy"))
+        rows = [judge(baseline, planted[name], code, culprit) for name, (_, code, culprit) in PLANTED.items()]
+        rows += [judge(baseline, rerun, ExitCode.OK) for rerun in reruns]
+        print("Each arm's change from the baseline: accuracy and AUC in points, speed and memory in percent\n")
+        print(tabulate(rows, "keys", "github", disable_numparse=True))
+        steady = any_baseline([baseline, *reruns], planted[HALF_SPEED])
+    sys.exit(not steady or any(row["right"] != "yes" for row in rows))
 
 
 if __name__ == "__main__":
