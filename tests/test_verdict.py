@@ -94,8 +94,8 @@ def test_the_difference_is_that_of_scikit_learns_auc():
 
 
 def test_too_few_sites_get_a_reason():
-    verdict = verdict_on(np.split(np.arange(200), 2), SITES, a=2, b=0)
-    assert "3 held-out sites" in verdict.reason
+    verdict = verdict_on(np.split(np.arange(200), 4), SITES, a=2, b=0)
+    assert "5 held-out sites" in verdict.reason
     assert (verdict.pairs[0].p, verdict.detectable, verdict.people_needed()) == (None, None, None)
 
 
@@ -136,4 +136,5 @@ def test_the_forecast_shrinks_with_people_and_hardly_with_repeats():
 
 def test_many_people_do_not_make_up_for_few_sites():
     folds, sites = (verdict_on(FOLDS, settings, a=1, b=1).pairs[0] for settings in (FILE, SITES))
-    assert folds.df > sites.df == 4
+    assert folds.df > 2 * sites.df > 2 * 4
+    assert folds.p < sites.p

@@ -64,11 +64,11 @@ class Splits:
 Splitter = Callable[[np.ndarray], Splits]
 
 
-def random_splits(repeats: int = 20, test: float = 0.2, train_fraction: float = 1) -> Splitter:
+def random_splits(repeats: int = 20, test: float = 0.2, validation: float = 0.1, train_fraction: float = 1) -> Splitter:
     """The product's own splits."""
 
     def splitter(labels: np.ndarray) -> Splits:
-        settings, people = SplitSettings(test=test), np.arange(len(labels))
+        settings, people = SplitSettings(test=test, validation=validation), np.arange(len(labels))
         parts = [split(labels, settings, 0, repeat, train_fraction) for repeat in range(repeats)]
         train, tested = ([np.isin(people, getattr(part, name)) for part in parts] for name in ("train", "test"))
         return Splits(np.array(train), np.array(tested), settings)

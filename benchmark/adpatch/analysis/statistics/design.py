@@ -10,6 +10,8 @@ from adpatch.suite.settings import SplitSettings
 
 CLASSES = (1, 0)  # every pair of counts here has the positive class first
 Counts = tuple[float, float]
+MIN_REPEATS = 3
+MIN_SITES = 5  # with 3 sites, the test declared false differences in up to 11% of simulated cohorts
 OVERLAP_SDS = 5  # random test sets almost never overlap by this many SDs more, or less, than expected
 
 
@@ -30,6 +32,11 @@ class Design:
     tested: Counts  # how many independent people the test sets amount to
     trained: Counts  # how many people the training sets were drawn from
     people: int  # in the whole study
+
+    @property
+    def min_repeats(self) -> int:
+        """With fewer finished repeats than this, there are scores but no verdict."""
+        return MIN_SITES if self.kind is Kind.SITES else MIN_REPEATS
 
 
 def random_design(positive: int, negative: int) -> Design:

@@ -5,8 +5,8 @@ from math import sqrt
 
 from scipy import special, stats
 
+from adpatch.analysis.statistics.design import MIN_REPEATS
 from adpatch.analysis.statistics.paired import Difference
-from adpatch.analysis.statistics.verdict import MIN_REPEATS
 
 ASSUMED_AUC = 0.85
 ASSUMED_CORRELATION = 0.7  # between two arms' placements of the same people

@@ -15,7 +15,6 @@ from adpatch.analysis.statistics.paired import ZERO, Difference, holm, pairs_of
 from adpatch.suite.settings import SplitSettings
 
 CHANCE = "chance"
-MIN_REPEATS = 3
 METHODS = {
     Kind.RANDOM: "a t-test on AUC that allows for the luck of the splits and of the cohort",
     Kind.GIVEN: "a t-test on AUC that allows for the luck of the cohort and for how the given test sets overlap",
@@ -143,7 +142,7 @@ def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
 def _test(first: str, second: str, gains: list[Placements], design: Design, limit: float) -> Difference:
     """Tests a difference in AUC. `gains` holds each repeat's difference in placements."""
     repeats = len(gains)
-    if repeats < MIN_REPEATS:
+    if repeats < design.min_repeats:
         return Difference(first, second, repeats, None)
     differences = np.array([positive.mean() for positive, _ in gains])
     untested = Difference(first, second, repeats, float(differences.mean()))
@@ -160,9 +159,9 @@ def _test(first: str, second: str, gains: list[Placements], design: Design, limi
     standard_error = float(np.sqrt(sum(variances)))
     if standard_error < ZERO:
         return untested
-    df = standard_error**4 / np.sum(np.square(variances) / freedoms)  # Welch and Satterthwaite
-    if design.kind is Kind.SITES:
-        df = min(df, repeats - 1)  # sites differ in which arm suits them, and many people do not make up for few sites
+    shares = np.array(variances) / standard_error**2
+    # Welch and Satterthwaite square the shares. That trusts the spread between a few sites too far when it is small.
+    df = 1 / np.sum((shares if design.kind is Kind.SITES else shares**2) / freedoms)
     return untested.tested(standard_error, float(df), limit)
 
 
@@ -170,9 +169,9 @@ def _why_untested(family: list[Difference], design: Design) -> str | None:
     if any(difference.p is not None for difference in family):
         return None
     most = max((difference.repeats for difference in family), default=0)
-    if most < MIN_REPEATS:
+    if most < design.min_repeats:
         unit = "held-out sites" if design.kind is Kind.SITES else "repeats"
-        return f"The test on AUC needs {MIN_REPEATS} {unit} or more, and no arm has finished more than {most}."
+        return f"The test on AUC needs {design.min_repeats} {unit} or more, and no arm has finished more than {most}."
     return (
         "The test on AUC needs scores that vary, and two people or more of each class in a test set. "
         "It is undefined when every arm ranks everybody rightly, or gives everybody the same probability."
