@@ -132,6 +132,7 @@ def test_the_forecast_shrinks_with_people_and_hardly_with_repeats():
     assert 0.9 * paper.detectable < forecast(187, 229, 0.2, 200).detectable < paper.detectable
     assert "assumes" in paper.sentence
     assert forecast(187, 229, 0.2, 2).detectable is None
+    assert forecast(187, 229, 0.25, 4, by_site=True).detectable is None
 
 
 def test_many_people_do_not_make_up_for_few_sites():

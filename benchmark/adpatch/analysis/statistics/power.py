@@ -5,7 +5,7 @@ from math import sqrt
 
 from scipy import special, stats
 
-from adpatch.analysis.statistics.design import MIN_REPEATS
+from adpatch.analysis.statistics.design import MIN_REPEATS, MIN_SITES
 from adpatch.analysis.statistics.paired import Difference
 
 ASSUMED_AUC = 0.85
@@ -20,7 +20,7 @@ class Forecast:
     sentence: str  # the figure with its assumption, or why there will be no verdict
 
 
-def forecast(positive: int, negative: int, test_fraction: float, repeats: int) -> Forecast:
+def forecast(positive: int, negative: int, test_fraction: float, repeats: int, by_site: bool = False) -> Forecast:
     """Estimates the difference in AUC between two arms that a study has an 80% chance to find.
 
     Args:
@@ -28,7 +28,10 @@ def forecast(positive: int, negative: int, test_fraction: float, repeats: int) -
         negative: The number of controls.
         test_fraction: The share of the cohort in one repeat's test set.
         repeats: The number of repeats. The estimate assumes that their test sets differ.
+        by_site: Each repeat holds out one site.
     """
+    if by_site and repeats < MIN_SITES:
+        return Forecast(None, f"There will be scores but no verdict, which needs {MIN_SITES} held-out sites or more.")
     if repeats < MIN_REPEATS:
         return Forecast(None, f"There will be scores but no verdict, which needs {MIN_REPEATS} repeats or more.")
     # The variance of one arm's placements, if its outputs are normal and equally spread in both classes.
@@ -37,9 +40,10 @@ def forecast(positive: int, negative: int, test_fraction: float, repeats: int) -
     standard_error = sqrt(2 * per_cohort + per_cohort / (test_fraction * repeats))
     test = Difference("", "", repeats, 0).tested(standard_error, max(positive + negative - 2, 1))
     detectable = min(test.detectable or 1, 1)
+    last = "steady training, and sites that are alike and of one size" if by_site else "and steady training"
     return Forecast(
         detectable,
         f"This study has an 80% chance to find a difference of roughly {100 * detectable:.0f} points of AUC between "
         f"two arms. That assumes AUCs near {ASSUMED_AUC}, arms that mostly agree on who is hard to classify "
-        f"(correlation {ASSUMED_CORRELATION}), and steady training.",
+        f"(correlation {ASSUMED_CORRELATION}), {last}.",
     )
