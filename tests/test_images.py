@@ -351,6 +351,8 @@ def test_outliers_are_marked_and_counted(study):
     expected = np.corrcoef(dataset.volumes[11].ravel(), dataset.mean.ravel())[0, 1]
     assert subjects["correlation"][11] == pytest.approx(expected, abs=1e-4)
     assert [warning[:12] for warning in dataset.warnings] == ["1 of 12 maps"] * 2
+    unlabelled = study.load(study.save(*maps, noise(50)), label=-1)
+    assert (unlabelled.cohort.subjects["outlier"].sum(), unlabelled.warnings) == (1, ())
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,14 @@ def test_a_bids_folder_becomes_one_that_data_takes(cat12, raw, maps):
     assert pd.read_csv(maps / "quality/scans.csv")["status"].tolist() == [outcome.status for outcome in outcomes]
 
 
+def test_clinicas_table_of_a_sessions_scans_is_copied(cat12, raw, maps):
+    session, name = "sub-ADNI999S9001/ses-M000", "sub-ADNI999S9001_ses-M000"
+    write_t1(raw / "bids" / session / f"anat/{name}_T1w.nii")
+    (raw / "bids" / session / f"{name}_scans.tsv").write_text("filename\tmri_field\n")
+    prepare_all(raw, maps, cat12)
+    assert (maps / "bids" / session / f"{name}_scans.tsv").read_text() == "filename\tmri_field\n"
+
+
 @pytest.mark.parametrize("packing", ["", "zip", "gztar"])
 def test_an_adni_download_keeps_its_ids(cat12, raw, maps, packing):
     write_dicom(raw / ADNI_SERIES.format(9001), "ADNI_999_S_9001_MR_MPRAGE_br_raw_2006_{}_S71_I909001.dcm")

@@ -106,7 +106,7 @@ def mark_outliers(subjects: pd.DataFrame) -> tuple[pd.Series, list[str]]:
         f"{marked.sum()} of {len(subjects)} maps {what} ({(subjects['label'][marked] == 1).sum()} of them in the "
         "positive class). They are kept, and marked as outliers in the work folder's cohort.csv."
         for what, marked in tests.items()
-        if marked.any()
+        if marked.any() and (subjects["label"] >= 0).all()  # people without labels have no report
     ]
     return pd.DataFrame(tests).any(axis="columns"), flags
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from adpatch._util.tables import BLANKS, TextTable, read_columns, read_table
 from adpatch.cohort.images import UNKNOWN, describe
-from adpatch.cohort.listing import IMAGE_SUFFIX, TABLE_DEPTH, TABLE_SUFFIXES
+from adpatch.cohort.listing import CLINICA_SCANS, IMAGE_SUFFIX, TABLE_DEPTH, TABLE_SUFFIXES
 from adpatch.cohort.names import ADNI, study_id
 from adpatch.commands.prepare.archives import ARCHIVE_SUFFIX, unpack
 from adpatch.commands.prepare.dicom import OTHER, T1, is_dicom
@@ -113,7 +113,8 @@ def _take_file(found: Sources, place: Place) -> bool:
     elif ARCHIVE_SUFFIX.search(name):
         _archive(found, replace(place, target=place.target.with_name(ARCHIVE_SUFFIX.sub("", name))))
     elif name.lower().endswith(TABLE_SUFFIXES):
-        if len(place.target.parts) <= TABLE_DEPTH + 1 or name.endswith("_sessions.tsv"):
+        of_one_person = name.endswith("_sessions.tsv") or CLINICA_SCANS.fullmatch(name)
+        if of_one_person or len(place.target.parts) <= TABLE_DEPTH + 1:
             found.tables.append(SourceTable(place, _listing(place.path)))
     else:
         return False
