@@ -136,7 +136,7 @@ def vgg(cohorts: int = 100) -> Rows:
     cohort = SyntheticSettings(positive=50, negative=50, effect=0.6)
     training = Training(learning_rate=1e-3, epochs=15)
     comparisons = {"Equal: `vgg`, left and right": list(arms)}
-    return _on_scans(Experiment(cohort, arms, comparisons, Vgg(), training, repeats=10), cohorts)
+    return _on_scans(Experiment(cohort, arms, comparisons, Vgg(), training, repeats=5), cohorts)
 
 
 def _on_scans(experiment: Experiment, cohorts: int) -> Rows:

@@ -18,6 +18,7 @@ from typing import Any
 import yaml
 from tabulate import tabulate
 
+import adpatch
 from adpatch.commands.gate.checks import Outcome, compare_reports
 from adpatch.commands.gate.rules import Measure
 from adpatch.errors import ExitCode
@@ -83,14 +84,13 @@ PLANTED: dict[str, tuple[Change, ExitCode, Measure | None]] = {
 }
 
 
-def run(change: Change, folder: Path) -> Path:
+def run(change: Change, folder: Path, jobs: int) -> Path:
     folder.mkdir(parents=True)
     suite = yaml.safe_load(SUITE.read_text(encoding="utf-8"))
     change(suite, folder)
     (folder / SUITE.name).write_text(yaml.safe_dump(suite, sort_keys=False), encoding="utf-8")
     with TemporaryDirectory() as store:
-        command = [sys.executable, "-m", "adpatch", SUITE.name, "--device", "cpu", "--out", "report", "--work", store]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        adpatch.run(folder / SUITE.name, out=folder / "report", work=store, device="cpu", jobs=jobs)
     return folder / "report"
 
 
@@ -134,21 +134,22 @@ def any_baseline(unchanged: list[Path], halved: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reruns", type=int, default=20)
+    parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the reports")
     options = parser.parse_args()
     if options.reruns < 1:
         parser.error("give at least one rerun")
     with TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
-        baseline = run(change_nothing, folder / "baseline")
-        planted = {name: run(change, folder / name) for name, (change, *_) in PLANTED.items()}
+        baseline = run(change_nothing, folder / "baseline", options.jobs)
+        planted = {name: run(change, folder / name, options.jobs) for name, (change, *_) in PLANTED.items()}
         reruns = []
         for number in range(1, options.reruns + 1):
             if number % 2:
-                reruns.append(run(change_nothing, folder / f"rerun {number}"))
+                reruns.append(run(change_nothing, folder / f"rerun {number}", options.jobs))
             else:
                 with busy_neighbour():
-                    reruns.append(run(change_nothing, folder / f"rerun {number}, busy"))
+                    reruns.append(run(change_nothing, folder / f"rerun {number}, busy", options.jobs))
         rows = [judge(baseline, planted[name], code, culprit) for name, (_, code, culprit) in PLANTED.items()]
         rows += [judge(baseline, rerun, ExitCode.OK) for rerun in reruns]
         print("Each arm's change from the baseline: accuracy and AUC in points, speed and memory in percent\n")
