@@ -137,5 +137,5 @@ def test_the_forecast_shrinks_with_people_and_hardly_with_repeats():
 
 def test_many_people_do_not_make_up_for_few_sites():
     folds, sites = (verdict_on(FOLDS, settings, a=1, b=1).pairs[0] for settings in (FILE, SITES))
-    assert folds.df > 2 * sites.df > 2 * 4
+    assert folds.df > sites.df == 4
     assert folds.p < sites.p

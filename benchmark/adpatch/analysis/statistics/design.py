@@ -11,7 +11,7 @@ from adpatch.suite.settings import SplitSettings
 CLASSES = (1, 0)  # every pair of counts here has the positive class first
 Counts = tuple[float, float]
 MIN_REPEATS = 3
-MIN_SITES = 5  # with 3 sites, the test declared false differences in up to 11% of simulated cohorts
+MIN_SITES = 5  # with 3 sites, the test found a real gap of 10 points in no simulated cohort
 OVERLAP_SDS = 5  # random test sets almost never overlap by this many SDs more, or less, than expected
 
 

@@ -38,7 +38,8 @@ def forecast(positive: int, negative: int, test_fraction: float, repeats: int, b
     variance = ASSUMED_AUC * (1 - ASSUMED_AUC) - 2 * special.owens_t(stats.norm.ppf(ASSUMED_AUC), sqrt(1 / 3))
     per_cohort = 2 * (1 - ASSUMED_CORRELATION) * variance * (1 / positive + 1 / negative)
     standard_error = sqrt(2 * per_cohort + per_cohort / (test_fraction * repeats))
-    test = Difference("", "", repeats, 0).tested(standard_error, max(positive + negative - 2, 1))
+    df = repeats - 1 if by_site else max(positive + negative - 2, 1)
+    test = Difference("", "", repeats, 0).tested(standard_error, df)
     detectable = min(test.detectable or 1, 1)
     last = "steady training, and sites that are alike and of one size" if by_site else "and steady training"
     return Forecast(

@@ -159,9 +159,9 @@ def _test(first: str, second: str, gains: list[Placements], design: Design, limi
     standard_error = float(np.sqrt(sum(variances)))
     if standard_error < ZERO:
         return untested
-    shares = np.array(variances) / standard_error**2
-    # Welch and Satterthwaite square the shares. That trusts the spread between a few sites too far when it is small.
-    df = 1 / np.sum((shares if design.kind is Kind.SITES else shares**2) / freedoms)
+    df = standard_error**4 / np.sum(np.square(variances) / freedoms)  # Welch and Satterthwaite
+    if design.kind is Kind.SITES:
+        df = min(df, repeats - 1)  # sites differ in which arm suits them, and many people do not make up for few sites
     return untested.tested(standard_error, float(df), limit)
 
 
