@@ -171,14 +171,17 @@ class _Export:
         job, pool, stored = self.job, self.study.engine.pool, self.results.patch_predictions
         outputs: dict[int, tuple[Arrays, Arrays]] = {}
         tasks = [partial(refit.refit_network, job, patch, draft) for patch in range(len(job.networks))]
-        with progress("Fitting", len(job.fits)) as advance:
+        seconds = self._stored(self.results.fits, self.chosen).set_index("patch")["seconds"].to_dict()  # in the run
+        with progress("Fitting", len(job.fits), lambda: sum(seconds.values()) / pool.size) as advance:
             for patch, (scores, features) in in_workers(pool, tasks):
                 self._require_same(scores["test"], stored[stored["patch"] == patch], f"the network of patch {patch}")
                 outputs[patch] = scores, features
+                seconds.pop(patch, None)
                 advance()
             in_order = [outputs[patch] for patch in sorted(outputs)]
             scores = in_worker(pool, partial(refit.refit_fusion, job, in_order, draft))
             self._require_same(scores["test"], self.results.predictions, "the fusion")
+            seconds.clear()
             advance()
         return [features["test"].shape[1] for _, features in in_order]
 

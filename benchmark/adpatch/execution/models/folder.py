@@ -47,7 +47,7 @@ class Origin(Settings):
 
     def in_words(self) -> dict[str, str]:
         smoothing = "unknown" if self.smoothing_fwhm_mm is None else f"{self.smoothing_fwhm_mm:g} mm FWHM"
-        return {"pipeline": self.pipeline, "smoothing": smoothing, "grid": self.grid or "the box"}
+        return {"pipeline": self.pipeline, "smoothing": smoothing, "grid": self.grid}
 
 
 class Description(Settings):

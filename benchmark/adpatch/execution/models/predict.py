@@ -317,11 +317,8 @@ def _read_maps(cohort: Cohort, description: Description, settings: CohortSetting
 
 def _differences(trained: Origin, given: Origin) -> Iterator[str]:
     for (what, then), now in zip(trained.in_words().items(), given.in_words().values(), strict=True):
-        if then != now:
-            yield (
-                f"These maps' {what} ({now}) is not the training maps' ({then}). "
-                "The probabilities also reflect that difference, so the model's scores may not hold."
-            )
+        if then and then != now:  # a synthetic cohort has no grid
+            yield f"These maps' {what} ({now}) is not the training maps' ({then}), so the model may misjudge them."
 
 
 def _some(names: pd.Series) -> str:

@@ -77,7 +77,7 @@ def try_saved(saved: SavedModel, test: Part, _: object) -> tuple[list[float], li
 def cannot_export(recipe: Recipe, cause: str) -> InputError:
     return InputError(
         f"The {recipe.kind} '{recipe.name}' cannot be exported, because {cause}. It still runs in a suite. "
-        "docs/models.md shows its author what to add."
+        "docs/plugins.md shows its author what to add."
     )
 
 
