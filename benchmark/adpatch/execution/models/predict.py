@@ -1,5 +1,6 @@
 """Applies an exported model to maps that need no labels."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -141,7 +142,9 @@ def apply_model(
 
 def _restore(saved: SavedModel, _: object) -> None:
     """The worker's first task."""
+    gc.disable()  # importing a framework and building models would set off many collections that find nothing
     _restored.append(Model(saved))
+    gc.enable()
     _require_unchanged(_restored[0])
 
 
