@@ -145,10 +145,17 @@ def test_a_model_holds_its_scores_and_nothing_of_a_participant(study, model):
         assert {array.shape for array in arrays.values()} == {(3, 7, 6), (1,), (2,)}
 
 
-def test_maps_of_another_pipeline_and_smoothing_get_a_warning(study, model, tmp_path, capsys):
-    shutil.copy(study.maps / "SYN0001.nii", tmp_path / "s8mwp1someone.nii")
-    assert len(adpatch.predict(model, tmp_path / "s8mwp1someone.nii")) == 1
+def test_unusual_maps_and_those_of_another_pipeline_and_smoothing_get_a_warning(study, model, tmp_path, capsys):
+    (tmp_path / "maps").mkdir()
+    for number in range(1, 9):
+        image = nib.load(study.maps / f"SYN00{number + 20}.nii")
+        voxels = image.get_fdata()
+        if number == 3:
+            voxels[:5] *= 0.4
+        nib.save(nib.Nifti1Image(voxels, image.affine), tmp_path / f"maps/s8mwp1person{number}.nii")
+    assert len(adpatch.predict(model, tmp_path / "maps")) == 8
     said = capsys.readouterr().err
+    assert "The maps of person3 are unusual" in said and "work folder" not in said
     assert "pipeline (cat12) is not the training maps' (unknown)" in said
     assert "smoothing (8 mm FWHM) is not the training maps' (2 mm FWHM)" in said
 

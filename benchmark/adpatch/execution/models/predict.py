@@ -34,6 +34,7 @@ from adpatch.suite.reader import Document
 from adpatch.suite.settings import MethodChoice
 from adpatch.volumes.array import row_reader
 from adpatch.volumes.build import load_dataset
+from adpatch.volumes.checks import mark_outliers
 from adpatch.volumes.dataset import Dataset
 
 BLOCK_MM = 12.0
@@ -310,7 +311,9 @@ def _read_maps(cohort: Cohort, description: Description, settings: CohortSetting
     say(f"Data: {len(subjects)} {'map' if len(subjects) == 1 else 'maps'}, one for each person")
     for reason, items in exclusions.groupby("reason", sort=False)["item"]:
         say(f"Not used: {_some(items)}: {reason}")
-    warnings = [*dataset.warnings, *_differences(description.training_maps, Origin.of(dataset))]
+    _, about_outliers = mark_outliers(subjects)  # they point to a run's work folder, so the people are named instead
+    warnings = [warning for warning in dataset.warnings if warning not in about_outliers]
+    warnings += _differences(description.training_maps, Origin.of(dataset))
     if subjects["outlier"].any():
         warnings.append(f"The maps of {_some(subjects['subject'][subjects['outlier']])} are unusual; look at them.")
     for warning in warnings:
