@@ -2,6 +2,17 @@
 # The protocol is every suite's default. Everything under `published` is quoted from the paper.
 title: Patchwise sampling strategies for 3D CNN classification of Alzheimer's disease
 
+# A rehearsal only shows that every arm learns. The fewer networks an arm has, the longer each must train for that.
+rehearsal:
+  max_epochs: 80
+  training: {epochs: 40}
+  fusion_training: {epochs: 40, patience: 8, batch_size: 12}
+  arms:
+    cubic24: &short {training: {epochs: 4}}
+    cubic24-half: *short
+    cubic32: *short
+    cubic32-half: *short
+
 arms:
   cubic48: {title: 48 x 48 x 48 cubes, sampler: &cubic48 {name: grid, size: 48}}
   roi64: {title: 64 x 64 x 64 hippocampi, sampler: &roi64 {name: roi, size: 64}}

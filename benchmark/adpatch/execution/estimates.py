@@ -134,10 +134,10 @@ def shape_of(fit: Fit, job: Job) -> Shape:
 
 
 def rough_seconds(fit: Fit, job: Job, sizes: Sizes) -> float:
-    """About a core's seconds, if no fit stops early. Only the ratios need be right."""
+    """About a core's seconds, if no fit stops early, at the speed of `vgg`. Only the ratios need be right."""
     parameters, training, subjects = sizes.parameters[fit.key], fit.recipe.training, len(job.parts["train"].rows)
     voxels = prod(shape_of(fit, job)) * subjects if fit.patch else 0
-    epoch = 7e-8 * voxels + (2e-3 + 4e-9 * parameters) * ceil(subjects / training.batch_size)
+    epoch = 1.8e-8 * voxels + (8e-4 + 1.3e-9 * parameters) * ceil(subjects / training.batch_size)
     return 0.05 + epoch * (training.epochs if parameters else 1)
 
 

@@ -31,9 +31,9 @@ MAX_REPEATS = 1000
 REHEARSAL: dict[str, Any] = {
     "repeats": 3,
     "downsample": 4,
-    "max_epochs": 15,
-    # 45 steps at the paper's rate leave every probability at one half.
-    "training": {"learning_rate": 1e-3},
+    "max_epochs": 30,
+    # So few people give few steps an epoch. At the paper's batch size and rate, every probability stays at one half.
+    "training": {"learning_rate": 1e-3, "batch_size": 8},
     "fusion_training": {"learning_rate": 1e-3},
     "synthetic": {"positive": 45, "negative": 55},
 }
