@@ -18,7 +18,7 @@ def digest(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     """A hash of a file's bytes. It is quick enough for a cohort's images."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_128).hexdigest()
 
 
 def code_digest(*modules: str) -> str:

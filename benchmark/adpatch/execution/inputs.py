@@ -56,7 +56,7 @@ def read_given_splits(suite: Suite, cohort: Cohort) -> dict[str, np.ndarray]:
 
 
 def cohort_tables(datasets: Sequence[Dataset]) -> dict[str, pd.DataFrame]:
-    tables = {}
+    tables: dict[str, pd.DataFrame] = {}
     for prefix, dataset in zip(("", "test_"), datasets, strict=False):
         tables |= {f"{prefix}cohort": dataset.cohort.subjects, f"{prefix}exclusions": dataset.cohort.exclusions}
     return tables

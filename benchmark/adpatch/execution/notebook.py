@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from adpatch._util.console import say
-from adpatch._util.hashing import digest, seeded_for_plugin
+from adpatch._util.hashing import seeded_for_plugin
 from adpatch.analysis.results import Results
 from adpatch.contracts import Patch, Sampler, TrainingSet
 from adpatch.errors import InputError, did_you_mean
@@ -119,7 +119,7 @@ class StudyView:
         self._require_repeat(repeat)
         study, split = self._study, self._study.splits[repeat]
         part = study.planner.part(self._dataset, split.train, study.labels[split.train])
-        return study.planner.training_set(part, int(repeat), digest(self._dataset.fingerprint, split.test.tolist()))
+        return study.planner.training_set(part, int(repeat))
 
     def sample(self, sampler: Sampler | str, repeat: int = 0) -> list[Patch]:
         """Runs a sampler on one repeat's training set, with the seed and the checks of a run.
@@ -147,7 +147,8 @@ class StudyView:
             return self._study.planner.plan([sampler])[repeat].patches
         if not isinstance(sampler, Sampler):
             raise InputError(f"{sampler!r}: give an instance of a sampler, such as MySampler(), or an arm's name")
-        return sample(sampler, self.training_set(repeat), seeded_for_plugin(self._suite.seed, int(repeat), "sampler"))
+        seed = self._study.planner.sampler_seed(int(repeat))
+        return sample(sampler, self.training_set(repeat), seeded_for_plugin(*seed))
 
     def plot_patches(self, patches: Sequence[Patch] | Mapping[str, Sequence[Patch]]) -> "Figure":
         """Draws patches on three slices of the cohort's mean map, with the left hemisphere on the left.

@@ -104,7 +104,7 @@ class Planner:
     def _arm_repeat(self, name: str, repeat: int) -> ArmRepeat:
         suite, arm = self.suite, self.suite.arms[name]
         rows = self.study.split(name, repeat)
-        tested_on = digest(self.study.dataset.fingerprint, rows.test.tolist())
+        tested_on = self.tested_on(repeat)
         tuned = self._tuned(name, repeat, tested_on)
         parts = self._parts(rows, repeat, arm.shuffle_labels)
         patches, learned = self._patches(name, repeat, parts["train"], tested_on)
@@ -144,16 +144,23 @@ class Planner:
             parts["second"] = self.part(second, np.arange(len(second.digests)))
         return parts
 
-    def training_set(self, train: Part, repeat: int, tested_on: str) -> TrainingSet:
+    def tested_on(self, repeat: int) -> str:
+        """A fingerprint of a repeat's test set, which names nobody."""
+        return digest(self.study.dataset.fingerprint, self.study.splits[repeat].test.tolist())
+
+    def sampler_seed(self, repeat: int) -> tuple[object, ...]:
+        return self.suite.seed, repeat, "sampler"
+
+    def training_set(self, train: Part, repeat: int) -> TrainingSet:
         """What a sampler is given."""
-        box = self.suite.box
+        box, tested_on = self.suite.box, self.tested_on(repeat)
         whole = crops(train, Patch(corner=(0, 0, 0), size=box.shape), 1, labelled=True)
         return TrainingSet(box.shape, box.affine, whole.labels, whole.volumes, repeat, tested_on, whole.covariates)
 
     def _patches(self, name: str, repeat: int, train: Part, tested_on: str) -> tuple[list[Patch], bool]:
         """An arm's patches in one repeat, and whether its sampler read the training set."""
         choice, box, store = self.suite.arms[name].sampler, self.suite.box, self.study.store
-        seed = self.suite.seed, repeat, "sampler"
+        seed = self.sampler_seed(repeat)
         method = choice.options, self._source("sampler", choice), box.model_dump()
         people = tested_on, train.rows, train.labels, train.covariates, self._voxels
         key = digest(method, people, seed, self._sampling_code)
@@ -162,7 +169,7 @@ class Planner:
                 patches, learned = [Patch(**patch) for patch in entry.meta], bool(entry.arrays["learned"])
             else:
                 guard = Guard(store, self.study.registry, "sampler", choice.name, method, train)
-                patches = self._sample(name, self.training_set(train, repeat, tested_on), seed, guard)
+                patches = self._sample(name, self.training_set(train, repeat), seed, guard)
                 learned = guard.looked
                 store.save("patches", key, [patch.model_dump() for patch in patches], learned=learned)
         if not learned and self.study.registry.named_paths("sampler", choice.name, choice.options):

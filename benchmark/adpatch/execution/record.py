@@ -121,4 +121,5 @@ def _dataset(values: dict[str, Any], mean: np.ndarray, store_root: Path) -> Data
     facts = with_tuples(values)
     tables: dict[str, Any] = {name: pd.DataFrame(columns) for name, columns in facts.pop("tables").items()}
     cohort = Cohort(**with_tuples(facts["cohort"]) | tables)
-    return Dataset(**facts | {"cohort": cohort, "path": store_root / facts["path"], "mean": mean})
+    facts.update(cohort=cohort, path=store_root / facts["path"], mean=mean)
+    return Dataset(**facts)
