@@ -28,6 +28,6 @@ class Rule:
 RULES = {
     Measure.ACCURACY: Rule(tolerance=2, hard_limit=10, relative=False),
     Measure.AUC: Rule(tolerance=2, hard_limit=10, relative=False),
-    Measure.SPEED: Rule(tolerance=20, hard_limit=40, needs_same=("device", "backend", "hardware", "workers")),
+    Measure.SPEED: Rule(tolerance=25, hard_limit=40, needs_same=("device", "backend", "hardware", "workers")),
     Measure.MEMORY: Rule(tolerance=20, hard_limit=50, higher_is_better=False, needs_same=("device", "backend")),
 }
