@@ -77,7 +77,7 @@ class Scans:
         self.sides = {"left": self.volumes[:, 12:], "right": self.volumes[:, 11::-1]}
 
     def crops(self, side: str, patch: adpatch.Patch, rows: np.ndarray) -> adpatch.Crops:
-        volumes = self.sides[side][rows, *patch.slices]
+        volumes = self.sides[side][:, *patch.slices][rows]
         return adpatch.Crops(VolumeStack(volumes.__getitem__, len(rows), patch.size), pd.DataFrame(), self.labels[rows])
 
 

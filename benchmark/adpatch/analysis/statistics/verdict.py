@@ -159,10 +159,10 @@ def _test(first: str, second: str, gains: list[Placements], design: Design, limi
     standard_error = float(np.sqrt(sum(variances)))
     if standard_error < ZERO:
         return untested
-    df = standard_error**4 / np.sum(np.square(variances) / freedoms)  # Welch and Satterthwaite
+    df = float(standard_error**4 / np.sum(np.square(variances) / freedoms))  # Welch and Satterthwaite
     if design.kind is Kind.SITES:
         df = min(df, repeats - 1)  # sites differ in which arm suits them, and many people do not make up for few sites
-    return untested.tested(standard_error, float(df), limit)
+    return untested.tested(standard_error, df, limit)
 
 
 def _why_untested(family: list[Difference], design: Design) -> str | None:
