@@ -67,7 +67,7 @@ def _facts(study: "Study", measure: bool) -> dict[str, Any]:
     if len(first) > 1 and len(tests) > 1:
         positive, people = int(study.labels.sum()), len(study.labels)
         share = sum(map(len, tests)) / len(tests) / people
-        power = forecast(positive, people - positive, share, len(study.splits))
+        power = forecast(positive, people - positive, share, len(study.splits), by_site=bool(study.suite.split.by))
         facts["power"] = {"detectable_auc": power.detectable, "explanation": power.sentence}
     if measure:
         facts |= {"seconds": study.estimate(jobs, pending), "workers": study.engine.workers}
