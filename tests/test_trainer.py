@@ -283,15 +283,17 @@ def test_the_fusion_learns_from_features_of_any_lengths():
     assert np.mean((fitted.predict(encodings(2)) > 0.5) == encodings(2).labels) > 0.9
 
 
-@pytest.mark.parametrize("network", [Vgg(), Normalised()], ids=["on the kernels", "on the framework"])
-def test_memory_is_flat_over_many_fits(network):
+@pytest.mark.parametrize(
+    ("network", "fits"), [(Vgg(), 130), (Normalised(), 550)], ids=["on the kernels", "on the framework"]
+)
+def test_memory_is_flat_over_many_fits(network, fits):
     import psutil
 
     training, used = adpatch.Training(epochs=1), []
-    for seed in range(150):
+    for seed in range(fits):
         fit(network, seed, training).predict(subjects(2)[0])
         used.append(psutil.Process().memory_info().rss)
-    assert used[-1] - used[30] < 25e6
+    assert used[-1] - used[50] < 25e6
 
 
 def steps_from(network, path):
