@@ -23,13 +23,13 @@ def fit_network(
 ) -> tuple[Sequence[Epoch], Arrays, Arrays]:
     """The history, the probabilities and the features. The training volumes pass through `watch`."""
     assert fit.patch is not None
-    train, validation = (crops(job.parts[name], fit.patch, job.downsample, True) for name in ("train", "validation"))
-    train = replace(train, volumes=watch(train.volumes))
-    fitted = network.fit(train, validation, fit.recipe.training, seeded_for_plugin(fit.seed))
+    parts = {name: crops(part, fit.patch, job.downsample, True) for name, part in job.parts.items()}
+    train = replace(parts["train"], volumes=watch(parts["train"].volumes))
+    fitted = network.fit(train, parts["validation"], fit.recipe.training, seeded_for_plugin(fit.seed))
     probabilities, features = {}, {}
     # Part by part, so that not even a statistic of the test set can reach the features that a fusion trains on.
     for name, part in job.parts.items():
-        scores, encoded = fitted.predict(crops(part, fit.patch, job.downsample, False))
+        scores, encoded = fitted.predict(Crops(parts[name].volumes, *_people(part, False)))
         probabilities[name] = _checked(scores, part)
         features[name] = np.asarray(encoded, np.float32)
         if features[name].ndim != 2 or len(features[name]) != len(part.rows):

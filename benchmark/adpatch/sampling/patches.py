@@ -1,8 +1,9 @@
 """Asks a sampler for its patches, and cuts them out of the volumes."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import islice
-from math import ceil
+from math import ceil, prod
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from adpatch.contracts import Patch, Sampler, Shape, TrainingSet, VolumeStack
 from adpatch.volumes.array import row_reader
 
 MAX_PATCHES = 4096
+REMEMBERED_BYTES = 16_000_000  # small crops are cut only once, since cutting them takes as long as training on them
 
 
 def sample(sampler: Sampler, train: TrainingSet, rng: np.random.Generator) -> list[Patch]:
@@ -44,7 +46,9 @@ def crop(path: Path, rows: Sequence[int], patch: Patch, downsample: int = 1) -> 
     def read(index: int) -> np.ndarray:
         return block_average(read_row(int(rows[index])), downsample)
 
-    return VolumeStack(read, len(rows), input_shape(patch, downsample))
+    shape = input_shape(patch, downsample)
+    is_small = 4 * prod(shape) * len(rows) <= REMEMBERED_BYTES
+    return VolumeStack(cache(read) if is_small else read, len(rows), shape)
 
 
 def block_average(volume: np.ndarray, factor: int) -> np.ndarray:
