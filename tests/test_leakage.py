@@ -118,7 +118,7 @@ def test_a_second_cohort_that_shares_a_person_is_refused(toy, shared):
     names = table["subject"].str.replace("SYN", "NEW").where((table.index > 0) | (shared != "ID"), "sub-syn0001")
     table.assign(subject=names).to_csv(toy.folder / "other/cohort.csv", index=False)
     toy.change(data="maps/cohort.csv", test_data="other/cohort.csv")
-    with pytest.raises(InputError, match=r"test_data: \d+ of its people.*(NEW|syn)0001"):
+    with pytest.raises(InputError, match=r"(?s):\d+: test_data: some of its people.*(NEW|syn)0001"):
         toy.train()
 
 

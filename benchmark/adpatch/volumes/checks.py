@@ -76,7 +76,7 @@ def check_second_cohort(first: Dataset, second: Dataset, twins: Iterable[tuple[s
             "remove these people from one cohort, or rename them if they are different people"
         )
     if problems:
-        raise InputError("test_data: some of its people are also in the training cohort", *problems)
+        raise InputError("some of its people are also in the training cohort", *problems)
     return list(_differences(first, second))
 
 
