@@ -6,38 +6,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from adpatch.commands.options import (
-    WORK,
-    Data,
-    Device,
-    DeviceOption,
-    Jobs,
-    Out,
-    Settings,
-    SuiteName,
-    WorkFolder,
-    placement,
-)
+from adpatch.commands import options
 
 if TYPE_CHECKING:
     from adpatch.execution.study import Study
 
 
 def plan(
-    suite: SuiteName,
-    data: Data = None,
-    out: Out = None,
-    work: WorkFolder = WORK,
-    settings: Settings = None,
+    suite: options.SuiteName,
+    data: options.Data = None,
+    out: options.Out = None,
+    work: options.WorkFolder = options.WORK,
+    settings: options.Settings = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     measure: Annotated[bool, typer.Option("--measure", help="Time short fits, to estimate the whole run.")] = False,
-    device: DeviceOption = Device.auto,
-    jobs: Jobs = None,
+    device: options.DeviceOption = options.Device.auto,
+    jobs: options.Jobs = None,
 ) -> None:
     """Show the patches, parameters, fits left, memory and disk, and draw the patches."""
     from adpatch.execution.study import open_study
 
-    with open_study(suite, data, out, work, settings or (), placement(device, jobs), training=measure) as study:
+    with open_study(suite, data, out, work, settings or (), options.placement(device, jobs), training=measure) as study:
         facts = _facts(study, measure)
     print(json.dumps(facts) if as_json else _as_text(facts))
 

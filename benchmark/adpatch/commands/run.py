@@ -4,22 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adpatch.commands.options import (
-    WORK,
-    Data,
-    Device,
-    DeviceOption,
-    Executor,
-    Force,
-    Jobs,
-    On,
-    Out,
-    Settings,
-    Shard,
-    SuiteName,
-    WorkFolder,
-    placement,
-)
+from adpatch.commands import options
 from adpatch.errors import IncompleteError
 
 if TYPE_CHECKING:
@@ -27,23 +12,23 @@ if TYPE_CHECKING:
 
 
 def run(
-    suite: SuiteName,
-    data: Data = None,
-    out: Out = None,
-    work: WorkFolder = WORK,
-    settings: Settings = None,
+    suite: options.SuiteName,
+    data: options.Data = None,
+    out: options.Out = None,
+    work: options.WorkFolder = options.WORK,
+    settings: options.Settings = None,
     only: Annotated[list[str] | None, typer.Option(metavar="ARM", help="Train only this arm.")] = None,
-    device: DeviceOption = Device.auto,
-    jobs: Jobs = None,
-    on: On = Executor.local,
-    shard: Shard = None,
-    force: Force = False,
+    device: options.DeviceOption = options.Device.auto,
+    jobs: options.Jobs = None,
+    on: options.On = options.Executor.local,
+    shard: options.Shard = None,
+    force: options.Force = False,
 ) -> None:
     """Train a suite's arms and write its report. The word `run` may be left out."""
     from adpatch.execution.runner import run_study
     from adpatch.execution.study import open_study
 
-    where = placement(device, jobs, on, shard)
+    where = options.placement(device, jobs, on, shard)
     with open_study(suite, data, out, work, settings or (), where, reporting=not shard) as study:
         if outcome := run_study(study, only or (), force):
             show(outcome)
