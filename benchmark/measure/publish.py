@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 PUBLISHED = Path(__file__).resolve().parents[2] / "reports/published"
 WHOLE_FILES = ("report.html", "manifest.json", "scores.csv", "*-verdict.csv", "*-chance.csv")
-SECTIONS = ("Verdict", "Read with care", "Data")
+SECTIONS = ("Verdict", "Read with care", "About this study", "Data")
 THE_REST = "\n\n---\n\nThis is an extract. Download [report.html](report.html) for all the tables and figures.\n"
 
 
