@@ -4,15 +4,14 @@ title: Patchwise sampling strategies for 3D CNN classification of Alzheimer's di
 
 # A rehearsal only shows that every arm learns. The fewer networks an arm has, the longer each must train for that.
 rehearsal:
-  downsample: 6
   max_epochs: 80
   training: {epochs: 40}
   fusion_training: {epochs: 40, patience: 8, batch_size: 12}
   arms:
-    cubic24: {training: {epochs: 8}}
-    cubic32: {training: {epochs: 12}}
-    cubic24-half: {training: {epochs: 16}}
-    cubic32-half: {training: {epochs: 24}}
+    cubic24: &short {training: {epochs: 15}}
+    cubic24-half: *short
+    cubic32: *short
+    cubic32-half: *short
 
 arms:
   cubic48: {title: 48 x 48 x 48 cubes, sampler: &cubic48 {name: grid, size: 48}}

@@ -19,6 +19,12 @@ def in_cache():
 def recall(method, compute):
     """What `compute` gave the first time, if the place that `method.keeps` names still has it."""
     file = Path(os.environ["TOY_FOLDER"], "kept.npy")
+    if method.keeps == "file opened first":
+        if not file.exists():
+            with file.open("wb") as stream:
+                np.save(stream, compute())
+        compute()
+        return np.load(file)
     if method.keeps in ("file", "renamed file", "scratch file"):
         value = compute() if method.keeps != "file" or not file.exists() else None
         if method.keeps == "renamed file" and not file.exists():

@@ -44,6 +44,7 @@ def image(tmp_path):
     ("text", "options"),
     [
         ("x,y,z\n-25,-22,-14\n27,-21,-15\n", {"coordinates": "mm", "size": 32}),
+        ("x,y,z,auc\n-25,-22,-14,0.9\n27,-21,-15,0.8\n", {"coordinates": "mm", "size": 32}),
         ("Peaks\n\nRegion;X;Y;Z;Size\nleft;−25,0;−22;−14;32\nright;27;−21;−15;32\n", {"coordinates": "mm"}),
         ("centre_x_mm,centre_y_mm,centre_z_mm,size\n-25,-22,-14,8\n27,-21,-15,9\n", {"size": 32}),
         ("x\ty\tz\n46\t37\t15\n11\t37\t14\n11\t37\t14\n", {"coordinates": "corners", "size": 32}),
@@ -71,7 +72,7 @@ def test_saved_patches_are_replayed_by_arm_and_repeat(table):
         ("x,y,z,size\n1,2,3,92\n", {"coordinates": "mm"}, ":2: the size must be whole voxels"),
         (SAVED.replace("a,1,0", "A,1,0"), {"arm": "a", "repeat": 1}, "this arm and repeat lack patch 0"),
         (COUNTED, {}, "this arm and repeat lack patch 1"),
-        ("x,y,z,size,acc\n1,2,3,8,0.9\n", {"coordinates": "corners"}, "but not repeat or patch or tested_on"),
+        ("patch,x,y,z,size,acc\n0,1,2,3,8,0.9\n", {"coordinates": "corners"}, "but not repeat or tested_on"),
         ("name,x,y,z\np,1,2,3\nTotal,1,2,3\n", {"coordinates": "mm", "size": 8}, ":3: looks like a summary"),
         ("x,y\n1,2\n", {}, "it lacks z"),
         ("1,2,3\n4,5,6\n", {}, "needs a header"),

@@ -36,6 +36,7 @@ def test_what_a_plugin_keeps_in_memory_never_reaches_the_next_repeat(leaky, kind
 
 CAUSES = [
     ("file", "read a file that it wrote for another training set"),
+    ("file opened first", "read a file that it wrote for another training set"),
     ("renamed file", "read a file that it wrote for another training set"),
     ("library", "read its training set in one repeat and not in another"),
 ]

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 from adpatch._util.store import Store
+from adpatch.errors import InputError
 from adpatch.execution.shelf import studies_in
+from adpatch.execution.study import open_study
 from toy_study import TOY, assert_same_predictions, exit_code
 
 
@@ -96,6 +98,29 @@ def test_report_takes_new_tables_from_the_suite_but_never_another_designs_fits(t
     assert pd.read_csv(toy.out / "mine.csv")["arm"].tolist() == ["b", "a"]
 
 
+def test_a_report_of_some_arms_leaves_the_study_whole(toy, edit_harness):
+    before = toy.train().predictions
+    edit_harness("training/trainer.py")
+    toy.change(arms={"a": TOY})
+    assert toy.cli(command="report") == 0
+    assert set(pd.read_csv(toy.out / "scores.csv")["arm"]) == {"a"}
+    assert_same_predictions(toy.private(), before)
+
+
+def test_corrected_labels_of_a_second_cohort_add_a_study(toy):
+    toy.change(test_data="synthetic", repeats=1, arms={"a": TOY})
+    table = toy.write_maps(toy.train().test_dataset).assign(subject=lambda rows: "B" + rows["subject"])
+    toy.change(test_data="maps/cohort.csv")
+    for diagnosis in ("AD", "CN"):
+        table.loc[0, "diagnosis"] = diagnosis
+        table.to_csv(toy.folder / "maps/cohort.csv", index=False)
+        toy.train()
+    assert [pd.read_csv(each.folder / "test_predictions.csv")["label"][0] for each in studies_in(toy.work)[1:]] == [
+        1,
+        0,
+    ]
+
+
 def test_a_damaged_fit_does_not_cut_down_a_finished_studys_predictions(toy):
     before = toy.train().predictions
     next((Store(toy.work).root / "fits").iterdir()).write_bytes(b"")
@@ -111,12 +136,41 @@ def test_a_study_of_a_later_release_is_not_pruned(toy, capsys):
     assert "a later release wrote this study" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("by", ["suite", "name"])
-def test_a_study_that_the_first_release_wrote_opens(tmp_path, monkeypatch, by):
+@pytest.fixture
+def first_release(tmp_path, monkeypatch):
     """The archive holds a suite, the work folder that 0.1.0 wrote for it, and tables of its report."""
     with tarfile.open(Path(__file__).parent / "cases/study-0.1.0.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+
+
+def test_a_study_of_the_first_release_never_stands_for_other_settings_or_another_run(first_release):
+    report = "report", "old.yaml", "--work", "work", "--out", "new"
+    assert exit_code(*report, "--set", "arms.found.shuffle_labels=true") == 3
+    table = studies_in(Path("work"))[0].folder / "predictions.csv"
+    pd.read_csv(table).assign(probability=lambda rows: rows["probability"] / 2).to_csv(table, index=False)
+    assert exit_code(*report) == 3
+
+
+def test_learned_patches_of_the_first_release_replay_whole_and_not_across_repeats(first_release):
+    learned = pd.read_csv("report/patches.csv").query("arm == 'found'")
+    sampler = "arms.found.sampler={name: file, path: mine.csv, coordinates: corners, size: 3}"
+    for rows, refused in ((learned, False), (learned.query("repeat == 0")[[*"xyz"]], True)):
+        rows.to_csv("mine.csv", index=False)
+        with open_study("old.yaml", work="work", settings=[sampler]) as study:
+            study.people = ["SYN0001"]  # as on real scans, whose IDs say who is shared
+            for each in studies_in(Path("work")):
+                each.inventory.people = ["SYN0001"]
+                each.save()
+            if refused:
+                with pytest.raises(InputError, match="a selection of those"):
+                    study.planner.plan(["found"])
+            else:
+                assert len(study.planner.plan(["found"])) == 3
+
+
+@pytest.mark.parametrize("by", ["suite", "name"])
+def test_a_study_that_the_first_release_wrote_opens(first_release, by):
     predictions = Path("work/old-synthetic/predictions.csv").read_bytes()
     fits = contents(Path("work/.store-v1/fits"))
     assert exit_code("check", "old.yaml", "--work", "work", "--set", "synthetic.positive=12") == 0

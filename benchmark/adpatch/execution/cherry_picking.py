@@ -10,11 +10,17 @@ import numpy as np
 
 from adpatch.contracts import Patch
 from adpatch.errors import InputError
-from adpatch.execution.shelf import Shelved
+from adpatch.execution.shelf import UNKNOWN_TEST_SET, Shelved
 
 
-def refuse_picked(patches: Sequence[Patch], affine: np.ndarray, tested_on: str, studies: Sequence[Shelved]) -> None:
-    """`studies` are those that share people with this one.
+def refuse_picked(
+    patches: Sequence[Patch],
+    affine: np.ndarray,
+    tested_on: str,
+    studies: Sequence[Shelved],
+    replayed_on: dict[int, str],
+) -> None:
+    """`studies` are those that share people with this one. `replayed_on` is kept between the calls of one plan.
 
     The oldest study that knows the patches decides. They may be used again if they are all of an arm's patches there,
     and that arm cut them on this test set or on every test set. Patches are compared by their centres.
@@ -33,7 +39,12 @@ def refuse_picked(patches: Sequence[Patch], affine: np.ndarray, tested_on: str, 
         if not scored or not lie_among(centres, np.concatenate(scored)):
             continue
         for layout, whole in zip(layouts, scored, strict=True):
-            if layout.tested_on in ("", tested_on) and lie_among(centres, whole) and lie_among(whole, centres):
+            if not (lie_among(centres, whole) and lie_among(whole, centres)):
+                continue
+            if layout.tested_on in ("", tested_on):
+                return
+            # Where its own test set is not known, a layout may still serve only one.
+            if layout.tested_on == UNKNOWN_TEST_SET and replayed_on.setdefault(id(layout), tested_on) == tested_on:
                 return
         if (study.folder / "patch_predictions.csv").exists():
             raise InputError(

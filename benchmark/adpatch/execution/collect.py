@@ -46,7 +46,8 @@ def collect(
     reasons = {key: failure.reason for failure in failures for key in failure.keys}
     collector = _Collector(record, suite.box, datasets, store, reasons)
     for each in record.repeats:
-        collector.add(each)
+        if each.arm in suite.arms:
+            collector.add(each)
     for name, arms in suite.best_of.items():
         for repeat in range(suite.repeats):
             collector.add_best(name, arms, repeat)

@@ -30,6 +30,7 @@ UNCHECKED = (
 # Of the hashes that 0.1.0 kept of each arm, those that do not depend on code.
 SETTINGS = (
     "the images",
+    "the split, labels or covariates",
     "downsample",
     "the seed",
     "the patches",
@@ -39,7 +40,7 @@ TEXT_COLUMNS = ("arm", "subject", "part", "diagnosis", "path", "sex", "site", "i
 
 
 def was_planned_as(study: Shelved, planned: Sequence[ArmRepeat], splits: pd.DataFrame) -> bool:
-    """Whether today's plan has the study's arms, images, splits and settings."""
+    """Whether today's plan has the study's arms, images, splits and settings, and its predictions are of that run."""
     today = {each.arm: each.ingredients for each in planned if each.repeat == 0}
     then = study.inventory.ingredients
     return (
@@ -47,7 +48,16 @@ def was_planned_as(study: Shelved, planned: Sequence[ArmRepeat], splits: pd.Data
         and today.keys() == then.keys()
         and all(today[arm][name] == then[arm][name] for arm in today for name in SETTINGS)
         and _table(study, "splits").to_numpy().tolist() == splits.to_numpy().tolist()
+        and _predictions_are_its_own(study)
     )
+
+
+def _predictions_are_its_own(study: Shelved) -> bool:
+    """Release 0.1.0 wrote predictions only when a run ended. So after an interrupted run, they are an earlier one's."""
+    store = Store(study.work)
+    fits = (store.load("fits", Path(name).stem) for name in study.inventory.files if name.startswith("fits/"))
+    stored = {tuple(fit.arrays["test"].tolist()) for fit in fits if fit}
+    return set(_table(study, "predictions").groupby(["arm", "repeat"])["probability"].apply(tuple)) <= stored
 
 
 def rebuild(

@@ -46,12 +46,15 @@ class Guard:
         self.has_volumes = kind != "fusion"
         self.subjects_read: set[int] = set()
         self.written: set[Path] = set()
+        self.opened_early: dict[Path, list[int]] = {}  # for writing, with its stamp when the method began to look
         self.kept: list[Path] = []
 
     def watch(self, volumes: VolumeStack) -> VolumeStack:
         """The training volumes, in a form that notes who is read."""
 
         def read(index: int) -> Any:
+            if not self.looked:
+                self.opened_early = {path: _stamp(path) for path in self.opened_early}
             self.subjects_read.add(index)
             return volumes[index]
 
@@ -72,7 +75,7 @@ class Guard:
         if self.trusted:
             return
         _active.remove(self)
-        for path in self.written:
+        for path in self.written | {path for path in self.opened_early if self._changed_since_looking(path)}:
             self._remember(path, _stamp(path))
         if self.kept:
             raise LeakError(
@@ -94,13 +97,19 @@ class Guard:
         access = flags & os.O_ACCMODE
         if access != os.O_WRONLY and not flags & os.O_TRUNC and self._is_from_another_training_set(path):
             self.kept.append(path)
-        elif access != os.O_RDONLY and path not in self.written and self.looked and not _is_importing():
-            self.written.add(path)
-            self._remember(path, None)
+        elif access != os.O_RDONLY and path not in self.written and not _is_importing():
+            if self.looked:
+                self.written.add(path)
+                self._remember(path, None)
+            else:
+                self.opened_early[path] = []
 
     def renamed(self, old: Path, new: Path) -> None:
-        if old in self.written:
+        if old in self.written or self._changed_since_looking(old):
             self.opened(new, os.O_WRONLY)
+
+    def _changed_since_looking(self, path: Path) -> bool:
+        return self.looked and path in self.opened_early and _stamp(path) != self.opened_early[path]
 
     def _note(self, path: Path) -> Path:
         return self.folder / f"wrote-{digest(str(path))}"

@@ -49,6 +49,13 @@ def read_given_splits(suite: Suite, cohort: Cohort) -> dict[str, np.ndarray]:
     except InputError as error:
         where = suite.where("split", "file" if file else "by")
         raise InputError(*(f"{where}: {problem}" for problem in error.problems)) from error
+    if "split" in cohort.subjects:
+        learned_from = np.any([np.isin(parts, ["train", "validation"]) for parts in given.values()], axis=0)
+        if len(held_out := cohort.subjects["subject"][learned_from & (cohort.subjects["split"] == "test")]):
+            raise InputError(
+                f"{suite.where('split', 'file')}: trains or validates on {len(held_out)} people whom the cohort's "
+                f"table holds out, such as {held_out.iloc[0]}; remove them, or set `cohort.columns.split: null`"
+            )
     if given:
         unused = int(np.all([parts == "" for parts in given.values()], axis=0).sum())
         say(f"Repeats: {len(given)}, as `split` gives them" + (f"; {unused} people are in none" if unused else ""))

@@ -41,7 +41,7 @@ def require_mounted(suite: Suite, folders: Mapping[str, Path]) -> None:
     paths = {option: folder.resolve() for option, folder in folders.items()}
     problems = [
         f"{option} {path}: is not mounted, so it will be lost with the container; "
-        f"add `-v FOLDER:{path}` (Apptainer: `--bind`)"
+        f"add `-v FOLDER:{path}` (Apptainer: `--bind`), with a FOLDER that is on a disk and not in memory"
         for option, path in paths.items()
         if not _outlives_container(path)
     ]

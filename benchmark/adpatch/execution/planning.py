@@ -52,6 +52,7 @@ class Planner:
         self.software = software(backend)
         self.labels = study.labels
         self._sources: dict[str, str] = {}
+        self._replayed_on: dict[int, str] = {}
 
     def plan(self, arms: Iterable[str]) -> list[ArmRepeat]:
         """Every repeat of the arms. Whatever cannot work is reported in one pass."""
@@ -174,7 +175,7 @@ class Planner:
                 store.save("patches", key, [patch.model_dump() for patch in patches], learned=learned)
         if not learned and self.study.registry.named_paths("sampler", choice.name, choice.options):
             try:
-                refuse_picked(patches, box.affine, tested_on, self._studies_of_these_people)
+                refuse_picked(patches, box.affine, tested_on, self._studies_of_these_people, self._replayed_on)
             except InputError as error:
                 raise InputError(f"{self.suite.where('arms', name, 'sampler')}: {error}") from error
         return patches, learned

@@ -62,7 +62,7 @@ class Record(BaseModel):
     trained: list[str]  # the keys that the last run had to fit
 
     def suite(self, presented_as: Suite | None = None) -> Suite:
-        """The suite that ran. `presented_as` is the same design, and gives its titles, notes and tables."""
+        """The suite that ran. `presented_as` has its design, and gives the arms to show, titles, notes and tables."""
         suite = Suite.model_validate(self.settings)
         suite._rehearsing = self.rehearsal
         if presented_as is None:
@@ -73,8 +73,10 @@ class Record(BaseModel):
         return suite.model_copy(update={"arms": arms} | {key: getattr(presented_as, key) for key in PRESENTATION})
 
     def has_design_of(self, suite: Suite) -> bool:
+        """Whether the study ran all of the suite's arms, with the suite's settings."""
         # Validated again, so that a setting which a later release adds has its default on both sides.
-        return design_of(Suite.model_validate(self.design)) == design_of(suite)
+        recorded, wanted = design_of(Suite.model_validate(self.design)), design_of(suite)
+        return recorded | {"arms": {name: recorded["arms"].get(name) for name in wanted["arms"]}} == wanted
 
     def datasets(self, folder: Path, store_root: Path) -> list[Dataset]:
         with np.load(folder / "means.npz") as means:

@@ -26,7 +26,7 @@ REPORTED_LIBRARIES = "adpatch-bench", "scipy", "pandas", "nibabel", "nilearn", "
 def record_run(study: Study, trained: Collection[str]) -> Shelved:
     """Records the whole plan. `trained` holds the keys that this run has to fit."""
     record = _record(study, trained)
-    people = [dataset.cohort.subjects["subject"].tolist() for dataset in study.datasets]
+    people = [(dataset.fingerprint, dataset.cohort.subjects["subject"].tolist()) for dataset in study.datasets]
     with locked(study.folder / ".recording"):  # shards start together
         shelved = new_inventory(study, "run", study.planned, study.jobs(), record.design, people)
         if not trained and (earlier := read_record(shelved.folder)):

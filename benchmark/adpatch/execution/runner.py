@@ -124,6 +124,9 @@ def gather(shelved: Shelved, failures: Sequence[Failure] = (), presented_as: Sui
     record, store = read_record(shelved.folder), Store(shelved.work)
     assert record is not None
     results = collect(record, record.suite(presented_as), record.datasets(shelved.folder, store.root), store, failures)
+    if len(results.suite.arms) < len(record.design["arms"]):  # a part of the study must not replace its tables
+        shelved.show_as_latest()
+        return results
     # If a finished study's fits were damaged since, its tables are the better copy.
     if results.missing.empty or not shelved.inventory.finished:
         names = "predictions", "patch_predictions", "test_predictions"
@@ -143,19 +146,23 @@ def stored_results(study: Study) -> tuple[Shelved, Results]:
     """The latest stored study of this suite on this cohort, whatever software made it."""
     if found := find_recorded(study):
         _introduce(found[0])
-        return found[0], gather(found[0], presented_as=study.written)
+        results = gather(found[0], presented_as=study.written)
+        if len(results.missing) and (finished := [each for each in study.earlier if each.inventory.finished]):
+            say(f"This study is unfinished. To report a finished one, add:{_choices(finished)}")
+        return found[0], results
     for shelved in reversed(study.earlier):
         if shelved.from_first_release and first_release.was_planned_as(
             shelved, study.planned, splits_table(study.splits, study.dataset)
         ):
             _introduce(shelved)
+            shelved.show_as_latest()
             return shelved, first_release.rebuild(shelved, study.suite, study.store, study.datasets, study.planned)
     # No run had these settings, but others may have trained the same fits.
     jobs = study.jobs()
     if len(study.pending(jobs)) < len({fit.key for job in jobs for fit in job.fits}):
         shelved = record_run(study, ())
         return shelved, gather(shelved)
-    others = "".join(f"\n  --study {each.name}  ({each.inventory.last_run:%Y-%m-%d})" for each in study.earlier)
+    others = _choices(study.earlier)
     raise IncompleteError(
         f"Nothing has been trained with these settings and data in {study.store.work}; run the suite first."
         + (f" To report one of its other studies, add:{others}" if others else "")
@@ -175,6 +182,7 @@ def named_results(name: str, work: Path, suite: Suite | None = None) -> Results:
             f"--study {name}: release {FIRST_RELEASE} did not record its settings; "
             "give its SUITE too, with the --data and --set that it ran with"
         )
+    shelved.show_as_latest()
     return first_release.rebuild(shelved, suite, Store(work))
 
 
@@ -196,6 +204,10 @@ def what_is_missing(results: Results) -> str:
         f"  {arm}: {count} of {results.suite.repeats} repeats: {reason}" for (arm, reason), count in counts.items()
     ]
     return "\n".join(["Incomplete. Finished fits are kept, and the same run goes on from them. Missing:", *lines])
+
+
+def _choices(studies: Sequence[Shelved]) -> str:
+    return "".join(f"\n  --study {each.name}  ({each.inventory.last_run:%Y-%m-%d})" for each in studies)
 
 
 def _introduce(shelved: Shelved) -> None:

@@ -6,6 +6,7 @@ that says which of the store's files are the study's. `<work>/<suite>/` holds a 
 
 import json
 import shutil
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -30,6 +31,7 @@ PRIVATE_FILES = {
     "run": [f"{name}.csv" for name in (*TABLES, "test_cohort", "test_exclusions", "test_predictions")],
     "tune": ["tuning.csv", "tuned.yaml"],
 }
+UNKNOWN_TEST_SET = "unknown"  # release 0.1.0 did not record which repeat a layout was of
 NEVER_PRUNED = ("downloads", guard.FOLDER)
 
 Command = Literal["run", "tune"]
@@ -160,7 +162,9 @@ def _shelve(path: Path, command: Command) -> None:
         raise InputError(f"{path}: is damaged, so we cannot tell which fits are its study's; move it away") from error
     entries = [store.load("patches", Path(name).stem) for name in files if name.startswith("patches/")]
     date = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    people = read_table(folder / "splits.csv").rows["subject"] if (folder / "splits.csv").exists() else []
+    splits = read_table(folder / "splits.csv").rows if (folder / "splits.csv").exists() else {}
+    people, repeats = splits.get("subject", ()), len(set(splits.get("repeat", ())))
+    layouts = Counter(tuple(Patch(**patch) for patch in entry.meta) for entry in entries if entry)
     inventory = Inventory(
         command=command,
         release=FIRST_RELEASE,
@@ -170,7 +174,10 @@ def _shelve(path: Path, command: Command) -> None:
         files=files,
         ingredients={arm: facts["ingredients"] for arm, facts in arms.items()},
         people=[] if folder.name.endswith(("-synthetic", "-rehearsal")) else sorted(set(people)),
-        layouts=[Layout(patches=entry.meta) for entry in entries if entry],
+        layouts=[
+            Layout(patches=list(patches), tested_on="" if count >= repeats else UNKNOWN_TEST_SET)
+            for patches, count in layouts.items()
+        ],
         **{key: last[key] for key in ("device", "backend", "workers") if key in last},
     )
     study = Shelved(study_folder(folder, FIRST_RELEASE, command, last), inventory)

@@ -87,13 +87,15 @@ class _Worker:
         with self.store.claim(fit.key, wait=wait) as claimed:
             if not claimed:
                 return False
-            if again or not self.store.load("fits", fit.key):
+            is_stored = self.store.load("fits", fit.key) is not None
+            if again or not is_stored:
                 with self.methods.guarded(fit) as (network, guard):
                     meter = self._meter(fit)
                     history, probabilities, features = fit_network(network, fit, self.job, guard.watch)
                 if self.job.fusions:
                     self.store.save("features", fit.key, **features)
-                self._save(fit, meter, history, probabilities)
+                if not is_stored:  # a finished study may have this fit, and only its features were lost
+                    self._save(fit, meter, history, probabilities)
         self.finished(fit.key)
         return True
 

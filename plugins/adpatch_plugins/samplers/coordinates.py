@@ -13,7 +13,8 @@ XYZ = ("x", "y", "z")
 SIZES = ("size_x", "size_y", "size_z")
 CENTRES = ("centre_x_mm", "centre_y_mm", "centre_z_mm")
 OF_A_REPORT = ("repeat", "patch", "tested_on")  # what shows that a report's rows are whole, and for this test set
-ONLY_IN_A_REPORT = ("tested_on", "patches_in_arm", "acc", "auc")
+ONLY_IN_A_REPORT = ("tested_on", "patches_in_arm")
+SCORES = ("acc", "auc")
 WHY_NOT_A_SELECTION = (
     "Patches that were chosen by their test scores look better than they are. Use a report's patches.csv as it was "
     "written, or select patches by validation scores with the fusion `prune`"
@@ -102,11 +103,14 @@ def _refuse_summaries(table: Any) -> None:
 def _refuse_a_selection(table: Any) -> None:
     """A report scores each patch on the test set. So its rows are taken all together, or not at all."""
     columns = set(table.rows)
-    if columns & set(ONLY_IN_A_REPORT) and (lacking := [name for name in OF_A_REPORT if name not in columns]):
+    # A published table of landmarks may have scores too, but none of the other columns.
+    has_scored_patches = columns & set(SCORES) and columns & {*OF_A_REPORT, *CENTRES}
+    from_a_report = has_scored_patches or columns & set(ONLY_IN_A_REPORT)
+    if from_a_report and (lacking := [name for name in OF_A_REPORT if name not in columns]):
         raise adpatch.InputError(
             f"{table.path}: has columns of a report, but not {' or '.join(lacking)}. {WHY_NOT_A_SELECTION}"
         )
-    if not (columns & set(ONLY_IN_A_REPORT) or {"arm", "repeat", "patch"} <= columns):
+    if not (from_a_report or {"arm", "repeat", "patch"} <= columns):
         return
     count = max([len(table.rows), *(table.numbers("patches_in_arm").dropna() if "patches_in_arm" in columns else ())])
     present = set(table.numbers("patch"))
