@@ -27,7 +27,7 @@ from adpatch.sampling.patches import input_shape
 from adpatch.suite.settings import Suite
 from adpatch.suite.table_settings import ArchitectureTable
 from adpatch.training.torch_summary import summarise_network
-from adpatch.training.trainer import RESIDENT_BYTES
+from adpatch.training.trainer import RESIDENT_BYTES, epoch_seconds
 
 MAX_PARAMETERS = 2_000_000_000
 LIBRARY_BYTES = 1_000_000_000
@@ -194,7 +194,11 @@ class Trial:
         if not history:  # it has no epochs
             return once / share, first - once
         extra = min(ceil(2 * TIMED_SECONDS / once), max(training.epochs - 1, 1))
-        epoch = max(self._time(method, job, 1 + extra)[0] - once, 0) / extra
+        epoch_seconds.clear()
+        longer = self._time(method, job, 1 + extra)[0]
+        # Building a large model varies by more than its epochs take. So subtracting is left to methods that have their
+        # own training loop.
+        epoch = median(list(epoch_seconds)[1:]) if len(epoch_seconds) > 1 else max(longer - once, 0) / extra
         rest = max(once - epoch, 0)
         if self.fit.patch:  # reading and scoring grow with the subjects, as do epochs
             return (rest + epoch * training.epochs) / share, first - once

@@ -1,5 +1,7 @@
 """The one training loop: shuffled batches, class weights and early stopping. It works with any framework's `Steps`."""
 
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite, prod
@@ -13,6 +15,8 @@ from adpatch.errors import DivergedError
 Inputs = np.ndarray | VolumeStack
 
 RESIDENT_BYTES = 1_500_000_000  # a training or validation set that is larger is read a batch at a time
+
+epoch_seconds: deque[float] = deque(maxlen=1000)  # of the latest epochs in this process, for estimates of time
 
 
 class Steps(Protocol):
@@ -109,7 +113,9 @@ def fit(
     best_loss, best_epoch = inf, 0
     best_weights: list[Any] = []
     for number in range(1, training.epochs + 1):
+        started = time.perf_counter()
         epoch = Epoch(train_epoch(rng.permutation(len(labels))), *validate())
+        epoch_seconds.append(time.perf_counter() - started)
         if not all(map(isfinite, epoch)):
             raise DivergedError(
                 f"the loss is not finite in epoch {number}; lower learning_rate ({training.learning_rate:g})"
