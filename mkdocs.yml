@@ -7,8 +7,6 @@ exclude_docs: |
   !/README.md
   !/CHANGELOG.md
   !/CONTRIBUTING.md
-  !/CITATION.cff
-  !/LICENSE
   !/docs/
   !/examples/
   !/suites/

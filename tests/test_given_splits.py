@@ -76,6 +76,7 @@ def test_clinicadls_columns_and_a_missing_validation_part(toy):
         (["SYN0999", "train", 1], r"splits.csv:162: 'SYN0999' is not in the cohort"),
         (["SYN0001", "tset", 1], r"SYN0001 has the part 'tset'"),
         (["SYN0001", "test", ""], r"SYN0001 has no repeat"),
+        (["SYN0001", "test", "n/a"], r"repeat holds both numbers and the text 'n/a'"),
         (["SYN0001", "test", 5], r"repeat 5: the positive class, of 18, would have nobody in the train set"),
     ],
 )

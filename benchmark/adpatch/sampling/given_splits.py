@@ -74,8 +74,9 @@ def from_file(path: Path, cohort: Cohort, settings: CohortSettings) -> dict[str,
             raise InputError(f"{path}: is over the limit of {MAX_REPEATS:,} repeats")
     if problems or not given:
         raise InputError(*abridge(problems) or [f"{path}: has no row for anyone in the cohort"])
-    order = sorted(given, key=lambda repeat: (isinstance(repeat, str), repeat))
-    return {f"repeat {repeat}".removesuffix(".0"): given[repeat] for repeat in order}
+    if 0 < len(names := [repeat for repeat in given if isinstance(repeat, str)]) < len(given):
+        raise InputError(f"{path}: {repeats} holds both numbers and the text {names[0]!r}; correct that cell")
+    return {f"repeat {repeat}".removesuffix(".0"): given[repeat] for repeat in sorted(given)}
 
 
 def _column(table: TextTable, role: str, named: str | None, taken: str | None = None) -> str | None:

@@ -21,6 +21,7 @@ PIPELINES = {
     "clinica": "Clinica",
     "fsl-vbm": "FSL-VBM",
     "fmriprep": "fMRIPrep",
+    "t1prep": "T1Prep",
     "ants": "ANTs",
 }
 LONGEST_OPTION = 80
