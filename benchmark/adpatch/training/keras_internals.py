@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import keras
+import numpy as np
 from keras.src.backend.common import global_state
 
 
@@ -15,6 +16,13 @@ def weightless(build: Callable[[], keras.Model]) -> keras.Model:
             return build()
     finally:
         global_state.set_global_attribute("uninitialized_variables", [])  # or Keras would allocate them later
+
+
+def value_of(variable: keras.Variable) -> np.ndarray:
+    """A variable's value, or zeros if its model was built `weightless`."""
+    if variable._value is None:
+        return np.zeros(variable.shape, variable.dtype)
+    return np.asarray(keras.ops.copy(variable))  # this shares the variable's memory
 
 
 def restart_names() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from adpatch.training import kernel_backend
 from adpatch.training.backend import backend
-from adpatch.training.keras_internals import restart_names
+from adpatch.training.keras_internals import restart_names, weightless
 from adpatch.training.loss import weighted_cross_entropy
 from adpatch.training.trainer import Steps
 
@@ -39,6 +39,14 @@ def steps_for(architecture: Hashable, build: Callable[[], keras.Model], seed: in
     if large:
         gc.collect()
     return steps
+
+
+def steps_to_restore(architecture: Hashable, build: Callable[[], keras.Model]) -> Steps:
+    """Steps for weights that are known already. Drawing a large model's initial weights would take seconds."""
+    restart_names()
+    if not backend.ON_GPU and kernel_backend.can_train(model := weightless(build)):
+        return kernel_backend.Steps(model)
+    return steps_for(architecture, build, 0)
 
 
 def _compiled_steps(architecture: Hashable, model: keras.Model) -> Steps:

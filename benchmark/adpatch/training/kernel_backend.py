@@ -13,7 +13,7 @@ import numpy as np
 
 from adpatch.layers import ConvPool
 from adpatch.training import kernels
-from adpatch.training.keras_internals import as_stack
+from adpatch.training.keras_internals import as_stack, value_of
 from adpatch.training.kernels.arrays import aligned_copy, widened
 from adpatch.training.loss import l2_strength
 
@@ -27,7 +27,7 @@ class _Layer:
     """A layer's arithmetic. `forward` keeps what the next `backward` needs."""
 
     def __init__(self, layer: Any) -> None:
-        self.variables = [np.asarray(keras.ops.copy(each)) for each in layer.variables]  # these share their memory
+        self.variables = [value_of(variable) for variable in layer.variables]
 
     @staticmethod
     def supports(layer: Any) -> bool:

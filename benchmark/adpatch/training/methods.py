@@ -188,11 +188,13 @@ def _as_fusion(trained: trainer.Trained) -> FittedFusion:
     return FittedFusion(predict, trained.history, trained.state)
 
 
-def _steps(method: KerasNetwork | KerasFusion, sizes: Sequence[int], seed: int = 0) -> trainer.Steps:
-    from adpatch.training.keras_steps import steps_for
+def _steps(method: KerasNetwork | KerasFusion, sizes: Sequence[int], seed: int | None = None) -> trainer.Steps:
+    """Without a seed, the steps are for weights that will be restored."""
+    from adpatch.training.keras_steps import steps_for, steps_to_restore
 
     shape: Any = tuple(sizes)
-    return steps_for((type(method), repr(method.model_dump()), shape), lambda: method.model(shape), seed)
+    model = (type(method), repr(method.model_dump()), shape), lambda: method.model(shape)
+    return steps_to_restore(*model) if seed is None else steps_for(*model, seed)
 
 
 def _with_features(model: "keras.Model", shape: tuple[int, ...], layer: str | None) -> "keras.Model":
