@@ -73,7 +73,7 @@ class Masked(adpatch.Network, Remembering):
         mask = recall(self, lambda: difference(train))
 
         def predict(crops):
-            score = (np.asarray(crops.volumes) * mask).sum(axis=(1, 2, 3))
+            score = (np.asarray(crops.volumes) * mask).mean(axis=(1, 2, 3))  # a sum would saturate the probability
             return 0.5 + np.tanh(score) / 2, score[:, None]
 
         return adpatch.FittedNetwork(predict)
