@@ -12,9 +12,9 @@ from math import ceil, prod
 from typing import Any
 
 import numpy as np
-from numba import float32, int32, int64, intp
+from numba import float32, int32, intp
 
-from adpatch.training.kernels import winograd
+from adpatch.training.kernels import one_channel, winograd
 from adpatch.training.kernels.arrays import aligned, in_parts, widened
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
 from adpatch.training.kernels.geometry import NO_WINNER, geometry, pooled_shape
@@ -22,6 +22,8 @@ from adpatch.training.kernels.vectors import (
     LANES,
     REGISTER,
     ROWS,
+    clear,
+    copy,
     length,
     load,
     pointer,
@@ -32,8 +34,8 @@ from adpatch.training.kernels.vectors import (
     zeros,
 )
 
-VALUES_PER_PART = 2**17  # of the input, which then stay in the cache
-PARTS_FOR_THREADS = 6  # on fewer, waking another thread costs about what it gains
+VALUES_PER_PART = 2**16  # of the input, which then stay in the cache
+PARTS_FOR_THREADS = 12  # on fewer, waking another thread costs about what it gains
 
 
 def conv_pool(
@@ -45,36 +47,23 @@ def conv_pool(
         The pooled maps, and the winner of each of their values. Of equal voxels, the first wins.
     """
     shape, channels, filters = maps.shape[1:4], maps.shape[4], len(bias)
-    tables = geometry(shape, channels, pool)
-    lanes = next((lanes for lanes in (REGISTER // 2, REGISTER) if filters <= lanes), LANES)
+    lanes = one_channel.FILTERS if channels == 1 else REGISTER if filters <= REGISTER else LANES
     weights, bias = widened(weights.reshape(27 * channels, filters), lanes), widened(bias, lanes)
     size = (len(subjects), *pooled_shape(shape, pool), len(bias))
     pooled, winners = aligned(size), aligned(size, np.int32)
 
-    def work(part: slice) -> None:
-        _forward(maps, subjects[part], *tables[:4], weights, bias, pooled[part], winners[part])
+    def plainly(part: slice) -> None:
+        _forward(maps, subjects[part], *geometry(shape, channels, pool)[:4], weights, bias, pooled[part], winners[part])
 
-    def work_in_pairs(part: slice) -> None:
-        """When the filters fill only half a register, two subjects take turns in its lanes."""
-        count = ceil(len(subjects[part]) / 2)
-        pairs = aligned((count, *shape, 2 * channels))
-        outputs = [aligned((count, *size[1:4], REGISTER), dtype) for dtype in (np.float32, np.int32)]
-        _interleave(maps, subjects[part], pairs)
-        twice = widened(weights.repeat(2, -1), REGISTER), bias.repeat(2)
-        _forward_in_pairs(pairs.view(np.int64), np.arange(count), *tables[:4], *twice, *outputs)
-        _separate(outputs[0].view(np.int32), pooled[part].view(np.int32))
-        _separate(outputs[1], winners[part])
+    def by_winograd(forward: Callable[..., None], points: np.ndarray, part: slice) -> None:
+        forward(shape, pool, points, bias, with_border(maps, subjects[part]), pooled[part], winners[part])
 
-    def work_by_winograd(points: np.ndarray, part: slice) -> None:
-        padded = with_border(maps, subjects[part])
-        winograd.forward(shape, padded, tables.corners, points, bias, pooled[part], winners[part])
-
-    if lanes < REGISTER:
-        by_subjects(work_in_pairs, maps, subjects, multiple=2)
+    if channels == 1:
+        by_subjects(partial(by_winograd, one_channel.forward, one_channel.weight_points(weights)), maps, subjects)
     elif winograd.pays(shape, channels, pool):
-        by_subjects(partial(work_by_winograd, winograd.weight_points(weights)), maps, subjects)
+        by_subjects(partial(by_winograd, winograd.forward, winograd.weight_points(weights)), maps, subjects)
     else:
-        by_subjects(work, maps, subjects)
+        by_subjects(plainly, maps, subjects)
     return np.ascontiguousarray(pooled[..., :filters]), np.ascontiguousarray(winners[..., :filters])
 
 
@@ -86,10 +75,10 @@ def with_border(maps: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     return padded
 
 
-def by_subjects(work: Callable[[slice], Any], maps: np.ndarray, subjects: np.ndarray, multiple: int = 1) -> list[Any]:
-    """Calls `work` on slices of the subjects, each as long as some multiple of `multiple`."""
+def by_subjects(work: Callable[[slice], Any], maps: np.ndarray, subjects: np.ndarray) -> list[Any]:
+    """Calls `work` on slices of the subjects."""
     values = prod(maps.shape[1:])
-    size = multiple * ceil(VALUES_PER_PART / values / multiple)
+    size = ceil(VALUES_PER_PART / values)
     return in_parts(work, len(subjects), size, threaded=len(subjects) * values >= PARTS_FOR_THREADS * VALUES_PER_PART)
 
 
@@ -134,7 +123,16 @@ def _convolve_region(
                 store(pointer(winners, first), targets[row], labels[row])
 
 
-def _convolve(
+@kernel(
+    reads(float32, 5),
+    reads(intp, 1),
+    *[reads(int32, 2)] * 4,
+    reads(float32, 2),
+    reads(float32, 1),
+    writes(float32, 5),
+    writes(int32, 5),
+)
+def _forward(
     maps: Any,
     subjects: Any,
     regions: Any,
@@ -155,39 +153,11 @@ def _convolve(
             _convolve_region(*arguments, zeros(LANES))
 
 
-_TABLES, _PARAMETERS = [reads(int32, 2)] * 4, [reads(float32, 2), reads(float32, 1)]
-_forward, _forward_in_pairs = (
-    kernel(reads(values, 5), reads(intp, 1), *_TABLES, *_PARAMETERS, writes(float32, 5), writes(int32, 5))(_convolve)
-    for values in (float32, int64)  # an int64 holds the values of two subjects
-)
-
-
-@kernel(reads(float32, 5), reads(intp, 1), writes(float32, 5))
-def _interleave(maps: Any, subjects: Any, pairs: Any) -> None:
-    """Lets the values of two subjects alternate. The last of an odd number is paired with itself."""
-    for number in range(len(pairs)):
-        first, second = subjects[2 * number], subjects[min(2 * number + 1, len(subjects) - 1)]
-        one, other, target = pointer(maps[first], 0), pointer(maps[second], 0), pointer(pairs[number], 0)
-        for index in range(maps[0].size):
-            target[2 * index], target[2 * index + 1] = one[index], other[index]
-
-
-@kernel(reads(int32, 5), writes(int32, 5))
-def _separate(pairs: Any, maps: Any) -> None:
-    """Undoes `_interleave`."""
-    for number in range(len(maps)):
-        source, target = pointer(pairs[number // 2], number % 2), pointer(maps[number], 0)
-        for index in range(maps[0].size):
-            target[index] = source[2 * index]
-
-
 @kernel(reads(float32, 5), reads(intp, 1), writes(float32, 5))
 def _pad(maps: Any, subjects: Any, padded: Any) -> None:
     _, x, y, z, channels = maps.shape
-    padded.fill(0)
     for number, subject in enumerate(subjects):
-        for i in range(x):
-            for j in range(y):
-                source, target = pointer(maps[subject, i, j], 0), pointer(padded[number, i + 1, j + 1], channels)
-                for index in range(z * channels):
-                    target[index] = source[index]
+        for i in range(-1, x + 3):
+            clear(padded[number, i + 1])  # plane by plane, so that it is still in the cache for the copy
+            for j in range(y if 0 <= i < x else 0):
+                copy(pointer(maps[subject, i, j], 0), pointer(padded[number, i + 1, j + 1], channels), z * channels)

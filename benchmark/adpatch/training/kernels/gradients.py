@@ -15,6 +15,7 @@ from adpatch.training.kernels.convolution import by_subjects, with_border
 from adpatch.training.kernels.geometry import NO_WINNER, geometry
 from adpatch.training.kernels.vectors import (
     REGISTER,
+    clear,
     distances,
     length,
     load,
@@ -25,7 +26,8 @@ from adpatch.training.kernels.vectors import (
     zeros,
 )
 
-WINDOWS_PER_BLOCK = 24  # the backward pass takes so many at a time, and their voxels then stay in the cache
+# The backward pass takes a block of windows at a time, whose voxels then stay in the cache. More channels mean fewer.
+WINDOWS_PER_BLOCK, FEWEST_WINDOWS = 96, 12
 
 
 def conv_pool_gradients(
@@ -125,14 +127,15 @@ def _backward(
     bias_gradient: Any,
 ) -> None:
     filters, windows = len(strips), len(padded) * len(corners)
-    padded_gradient.fill(0)
-    strips_gradient.fill(0)
-    bias_gradient.fill(0)
+    clear(padded_gradient)
+    clear(strips_gradient)
+    clear(bias_gradient)
     starts = registers(WINDOWS_PER_BLOCK, intp(0))
     places, gradients = registers(WINDOWS_PER_BLOCK, intp(0)), registers(WINDOWS_PER_BLOCK, float32(0))
     subject = window = 0
-    for first in range(0, windows, WINDOWS_PER_BLOCK):
-        block = min(WINDOWS_PER_BLOCK, windows - first)
+    size = min(max(2 * WINDOWS_PER_BLOCK // padded.shape[4], FEWEST_WINDOWS), WINDOWS_PER_BLOCK)
+    for first in range(0, windows, size):
+        block = min(size, windows - first)
         for row in range(block):
             starts[row] = subject * padded[0].size + corners[window]
             subject, window = (subject, window + 1) if window + 1 < len(corners) else (subject + 1, 0)

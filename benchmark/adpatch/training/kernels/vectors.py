@@ -99,17 +99,35 @@ def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def repeat(_: Any, number: Any, like: Any) -> Any:
-    """A vector as long as `like`, filled with `number`. An int64 stands for the two float32 values in its bits."""
-    paired = number == types.int64
-    vector = Vector(types.float32 if paired else number, like.lanes)
-    count = like.lanes // 2 if paired else like.lanes
+    """A vector as long as `like`, filled with `number`."""
+    vector = Vector(number, like.lanes)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        first = builder.insert_element(ir.VectorType(values[0].type, count)(None), values[0], ir.IntType(32)(0))
-        filled = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
-        return builder.bitcast(filled, context.get_value_type(vector))
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        first = builder.insert_element(ir.VectorType(values[0].type, like.lanes)(None), values[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), like.lanes)(None))
 
     return vector(number, like), generate
+
+
+@intrinsic
+def copy(_: Any, source: Any, target: Any, count: Any) -> Any:
+    """Does `target[:count] = source[:count]` for float32 values. On short rows, a loop is three times as slow."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        cgutils.raw_memcpy(builder, values[1], values[0], values[2], itemsize=4)
+
+    return types.void(source, target, types.intp), generate
+
+
+@intrinsic
+def clear(_: Any, array: Any) -> Any:
+    """Fills a contiguous array with zeros. Numba's own `fill` starts anew for each row, however short."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        fields = context.make_array(array)(context, builder, values[0])
+        cgutils.memset(builder, fields.data, builder.mul(fields.nitems, fields.itemsize), 0)
+
+    return types.void(array), generate
 
 
 @intrinsic

@@ -6,6 +6,7 @@ and sums and differences of the four products are two neighbouring outputs. In t
 """
 
 from functools import lru_cache, reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numba import float32, int32
 from adpatch.training.kernels.arrays import aligned
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
 from adpatch.training.kernels.dense import product
-from adpatch.training.kernels.geometry import NO_WINNER, pooled_shape
+from adpatch.training.kernels.geometry import NO_WINNER, geometry, pooled_shape
 from adpatch.training.kernels.vectors import (
     LANES,
     REGISTER,
@@ -34,13 +35,14 @@ CHANNELS = 8  # are transformed at a time
 POINT = ROWS * CHANNELS  # the values of one point, for all the windows that are worked on together
 BLOCK = 16 * ROWS  # vectors: a plane of 4 x 4 points for each of those windows
 COST = 130  # of a window, with the sums and differences, in multiplications of the plain method
-OF_WEIGHTS = reduce(np.kron, [np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)] * 3)
+WEIGHTS_TO_POINTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
+OF_WEIGHTS = reduce(np.kron, [WEIGHTS_TO_POINTS] * 3)
 
 
 def pays(shape: tuple[int, ...], channels: int, pool: int) -> bool:
     """Whether this method applies and is the faster one. On a small map, the plain one leaves out many taps."""
-    taps = np.prod([3 * side - 2 for side in shape])
-    return bool(pool == 2 and channels % CHANNELS == 0 and COST * np.prod(pooled_shape(shape, 2)) < taps)
+    taps = prod(3 * side - 2 for side in shape)
+    return pool == 2 and channels % CHANNELS == 0 and COST * prod(pooled_shape(shape, 2)) < taps
 
 
 def weight_points(weights: np.ndarray) -> np.ndarray:
@@ -49,11 +51,12 @@ def weight_points(weights: np.ndarray) -> np.ndarray:
 
 
 def forward(
-    shape: tuple[int, ...], padded: np.ndarray, corners: np.ndarray, weights: np.ndarray, *bias_and_outputs: np.ndarray
+    shape: tuple[int, ...], pool: int, weights: np.ndarray, bias: np.ndarray, padded: np.ndarray, *outputs: np.ndarray
 ) -> None:
-    """Fills the pooled maps and their winners, given padded maps of this shape and the weights' points."""
-    points = aligned((padded.shape[-1] // CHANNELS, 64, POINT))
-    _forward(padded, corners, _in_map(shape), points, weights, *bias_and_outputs)
+    """Fills the pooled maps and their winners, given the weights' points and padded maps of this shape."""
+    channels = padded.shape[-1]
+    points = aligned((channels // CHANNELS, 64, POINT))
+    _forward(padded, geometry(shape, channels, pool).corners, _in_map(shape), points, weights, bias, *outputs)
 
 
 @lru_cache(maxsize=64)
@@ -63,45 +66,57 @@ def _in_map(shape: tuple[int, ...]) -> np.ndarray:
 
 
 @helper
-def _to_points(source: Any, step: int, target: Any, target_step: int) -> None:
-    like = zeros(CHANNELS)
-    a, b = load(source, 0, like), load(source, step, like)
-    c, d = load(source, 2 * step, like), load(source, 3 * step, like)
-    store(target, 0, a - c)
-    store(target, target_step, b + c)
-    store(target, 2 * target_step, c - b)
-    store(target, 3 * target_step, b - d)
+def to_points(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
+    """The four points that four inputs give."""
+    return a - c, b + c, c - b, b - d
 
 
 @helper
-def _from_points(source: Any, start: int, step: int, target: Any, target_start: int, target_step: int) -> None:
-    a, b, c, d = source[start], source[start + step], source[start + 2 * step], source[start + 3 * step]
-    target[target_start], target[target_start + target_step] = a + b + c, b - c - d
+def from_points(products: Any, start: int, step: int) -> tuple[Any, Any]:
+    """The two outputs that four products give."""
+    a, b, c, d = products[start], products[start + step], products[start + 2 * step], products[start + 3 * step]
+    return a + b + c, b - c - d
+
+
+@helper
+def _line_points(one: Any, other: Any, sign: Any, at: int, step: int) -> tuple[Any, Any, Any, Any]:
+    """The points of four voxels along z, in the sum or the difference of two planes."""
+    voxels = registers(4, sign)
+    for z in range(4):
+        voxels[z] = load(one, at + z * step, sign) + sign * load(other, at + z * step, sign)
+    return to_points(voxels[0], voxels[1], voxels[2], voxels[3])
 
 
 @helper
 def _transform_window(padded: Any, corner: int, points: Any, row: int) -> None:
-    """Turns the 4 x 4 x 4 voxels around a window into its 64 points: along z, then y, then x."""
+    """Turns the 4 x 4 x 4 voxels around a window into its 64 points: along x, then z, then y.
+
+    Along x and y, `to_points` is spelt out in an order that needs few registers.
+    """
     _, plane, line, channels = distances(padded)
     for group in range(len(points)):
-        source, target = corner + group * CHANNELS, group * 64 * POINT + row * CHANNELS
-        for x in range(4):
-            for y in range(4):
-                start = pointer(points, target + (16 * x + 4 * y) * POINT)
-                _to_points(pointer(padded, source + x * plane + y * line), channels, start, POINT)
+        source = corner + group * CHANNELS
+        for x, (first, second, factor) in enumerate(((0, 2, -1), (1, 2, 1), (2, 1, -1), (1, 3, -1))):
+            sign = repeat(float32(factor), zeros(CHANNELS))
+            planes = pointer(padded, source + first * plane), pointer(padded, source + second * plane), sign
+            target = pointer(points, (64 * group + 16 * x) * POINT + row * CHANNELS)
+            b, c = _line_points(*planes, line, channels), _line_points(*planes, 2 * line, channels)
             for z in range(4):
-                start = pointer(points, target + (16 * x + z) * POINT)
-                _to_points(start, 4 * POINT, start, 4 * POINT)
-        for place in range(16):
-            start = pointer(points, target + place * POINT)
-            _to_points(start, 16 * POINT, start, 16 * POINT)
+                store(target, (4 + z) * POINT, b[z] + c[z])
+                store(target, (8 + z) * POINT, c[z] - b[z])
+            a = _line_points(*planes, 0, channels)
+            for z in range(4):
+                store(target, z * POINT, a[z] - c[z])
+            d = _line_points(*planes, 3 * line, channels)
+            for z in range(4):
+                store(target, (12 + z) * POINT, b[z] - d[z])
 
 
 @helper
 def _convolve(points: Any, weights: Any, first: int, voxels: Any, zero: Any) -> None:
     """Fills `voxels[16 * row:]` with the 8 voxels of each window, for a vector of filters from `first`."""
     _, channels, filters = weights.shape
-    sums, products = registers(ROWS, zero), registers(BLOCK, zero)
+    sums, products, lines = registers(ROWS, zero), registers(BLOCK, zero), registers(8, zero)
     for x in range(4):
         for place in range(16):
             for row in range(ROWS):
@@ -117,12 +132,9 @@ def _convolve(points: Any, weights: Any, first: int, voxels: Any, zero: Any) -> 
                 products[16 * row + place] = sums[row]
         for start in range(0, BLOCK, 16):
             for y in range(4):
-                _from_points(products, start + 4 * y, 1, products, start + 4 * y, 1)
+                lines[y], lines[4 + y] = from_points(products, start + 4 * y, 1)
             for z in range(2):
-                _from_points(products, start + z, 4, voxels, start + 4 * x + z, 2)
-    for start in range(0, BLOCK, 16):
-        for place in range(4):
-            _from_points(voxels, start + place, 4, voxels, start + place, 4)
+                voxels[start + 4 * x + z], voxels[start + 4 * x + z + 2] = from_points(lines, 4 * z, 1)
 
 
 @helper
@@ -131,7 +143,7 @@ def _conv_pool(
 ) -> None:
     pooled, winners = outputs
     volume, plane, line, channels = distances(padded)
-    count, voxels = len(padded) * len(corners), registers(BLOCK, zero)
+    count, voxels, values = len(padded) * len(corners), registers(BLOCK, zero), registers(8, zero)
     for top in range(0, count, ROWS):
         for row in range(ROWS):
             subject, window = divmod(min(top + row, count - 1), len(corners))
@@ -141,9 +153,11 @@ def _conv_pool(
             for row in range(min(ROWS, count - top)):
                 exists = pointer(in_map, (top + row) % len(corners) * 8)
                 largest, labels = zero, repeat(int32(NO_WINNER), zero)
+                for place in range(4):
+                    values[place], values[4 + place] = from_points(voxels, 16 * row + place, 4)
                 for voxel in range(8):
                     if exists[voxel]:
-                        value = voxels[16 * row + voxel] + load(pointer(bias, first), 0, zero)
+                        value = values[voxel] + load(pointer(bias, first), 0, zero)
                         label = int32(voxel // 4 * plane + voxel // 2 % 2 * line + voxel % 2 * channels)
                         labels = where_larger(value, largest, repeat(label, zero), labels)
                         largest = where_larger(value, largest, value, largest)
