@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import addressof, c_char
 from math import prod
 from typing import Any, TypeVar
 
@@ -18,9 +19,9 @@ _helpers = ThreadPoolExecutor(thread_name_prefix="kernel")
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """An array, not yet filled, that starts on a cache line. A vector then loads in one access."""
-    memory = np.empty(prod(shape) + CACHE_LINE, dtype)
-    start = -memory.ctypes.data % CACHE_LINE // memory.itemsize
-    return memory[start : start + prod(shape)].reshape(shape)
+    memory = np.empty(prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    # A small step makes dozens of arrays, and `memory.ctypes` takes five times as long to give the address.
+    return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE)
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:
@@ -45,8 +46,10 @@ def in_parts(work: Callable[[slice], Result], length: int, size: int, *, threade
 
     The slices do not depend on the number of threads. So neither does the order of any sum, nor any result.
     """
+    if 0 < length <= size:
+        return [work(slice(0, length))]
     parts = [slice(start, min(start + size, length)) for start in range(0, length, size)]
-    if len(parts) == 1 or not threaded:
+    if not threaded:
         return list(map(work, parts))
     waiting = iter(parts)
     results: dict[int, Result] = {}

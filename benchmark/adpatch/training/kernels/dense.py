@@ -12,12 +12,24 @@ from numba import float32, intp
 
 from adpatch.training.kernels.arrays import CACHE_LINE, aligned, in_parts, widened
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
-from adpatch.training.kernels.vectors import LANES, ROWS, load, pointer, prefetch, registers, repeat, store, zeros
+from adpatch.training.kernels.vectors import (
+    LANES,
+    ROWS,
+    clear,
+    load,
+    pointer,
+    prefetch,
+    registers,
+    repeat,
+    store,
+    zeros,
+)
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7  # Keras's Adam
 NEGLIGIBLE = 1e-30  # a smaller moment is set to zero, since many processors are very slow on denormal numbers
 WEIGHTS_PER_PART = 2**20  # what a thread takes at a time
-DEPTH = 32  # rows of a wide matrix that are read side by side
+DEPTH = 128  # rows of a matrix that are read side by side
+PANEL = DEPTH * LANES
 
 
 class Parameter:
@@ -71,16 +83,20 @@ def _rows_per_part(columns: int) -> int:
 
 
 @helper
-def _add_block(left: Any, right: Any, result: Any, top: int, first: int, start: int, stop: int) -> None:
-    """Adds `left[:, start:stop] @ right[start:stop]` to ROWS rows from `top` and LANES columns from `first`."""
-    zero, width, step = zeros(LANES), right.shape[1], left.strides[1] // 4
+def _add_block(left: Any, start: int, stop: int, right: Any, width: int, result: Any, top: int, first: int) -> None:
+    """Adds a product to ROWS rows of `result` from `top`, and LANES columns from `first`.
+
+    It is that of `left[:, start:stop]` with the vectors that lie `width` values apart from the address `right` on.
+    """
+    zero, step = zeros(LANES), left.strides[1] // 4
     sums, sources, targets = registers(ROWS, zero), registers(ROWS, pointer(left, 0)), registers(ROWS, intp(0))
     for row in range(ROWS):
         number = min(top + row, len(left) - 1)  # after the last row, the remaining ones compute that row again
-        sources[row], targets[row] = pointer(left, number * (left.strides[0] // 4)), number * width
+        sources[row] = pointer(left, number * (left.strides[0] // 4) + start * step)
+        targets[row] = number * result.shape[1]
         sums[row] = load(pointer(result, first), targets[row], zero)
-    for index in range(start, stop):
-        vector = load(pointer(right, first), index * width, zero)
+    for index in range(stop - start):
+        vector = load(right, index * width, zero)
         for row in range(ROWS):
             sums[row] += repeat(sources[row][index * step], zero) * vector
     for row in range(ROWS):
@@ -89,14 +105,18 @@ def _add_block(left: Any, right: Any, result: Any, top: int, first: int, start: 
 
 @kernel(reads(float32, 2, "A"), reads(float32, 2), writes(float32, 2), intp, intp)
 def _product(left: Any, right: Any, result: Any, first_column: int, end_column: int) -> None:
-    depth = len(right) if right.shape[1] <= 4 * LANES else DEPTH
-    for start in range(0, len(right), depth):
+    width, zero = right.shape[1], zeros(LANES)
+    # The rows of a wide matrix push each other out of the cache. Side by side in the panel, they do not.
+    panel = registers(PANEL, float32(0))
+    for start in range(0, len(right), DEPTH):
+        stop = min(start + DEPTH, len(right))
         for first in range(first_column, end_column, LANES):
-            for row in range(start + depth, start + depth + DEPTH):  # the next rows arrive while these are multiplied
-                for column in range(first, first + LANES, CACHE_LINE // 4):
-                    prefetch(pointer(right, column), row * right.shape[1])
+            for row in range(start, stop):
+                store(panel, (row - start) * LANES, load(pointer(right, first), row * width, zero))
+                for column in range(first, first + LANES, CACHE_LINE // 4):  # later columns arrive meanwhile
+                    prefetch(pointer(right, column), row * width + 2 * LANES)
             for top in range(0, len(left), ROWS):
-                _add_block(left, right, result, top, first, start, min(start + depth, len(right)))
+                _add_block(left, start, stop, panel, LANES, result, top, first)
 
 
 @kernel(*[writes(float32, 1)] * 3, reads(float32, 1), float32, float32)
@@ -116,8 +136,8 @@ def _adam_on_product(
 ) -> None:
     for top in range(0, len(value), ROWS):
         rows = left[top : top + ROWS]
-        gradient.fill(0)
+        clear(gradient)
         for column in range(0, right.shape[1], LANES):
-            _add_block(rows, right, gradient, 0, column, 0, len(right))
+            _add_block(rows, 0, len(right), pointer(right, column), right.shape[1], gradient, 0, column)
         for row in range(len(rows)):
             _adam(value[top + row], first[top + row], second[top + row], gradient[row], step_size, l2)
