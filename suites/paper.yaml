@@ -2,16 +2,23 @@
 # The protocol is every suite's default. Everything under `published` is quoted from the paper.
 title: Patchwise sampling strategies for 3D CNN classification of Alzheimer's disease
 
-# A rehearsal only shows that every arm learns. The fewer networks an arm has, the longer each must train for that.
+# A rehearsal only shows that every arm learns. The fewer networks an arm has, the more steps each needs for that.
+# An epoch on half the people has about half the steps, so those arms get more epochs.
 rehearsal:
-  max_epochs: 80
-  training: {epochs: 40}
+  max_epochs: 100
+  training: {epochs: 22}
   fusion_training: {epochs: 40, patience: 8, batch_size: 12}
   arms:
-    cubic24: &short {training: {epochs: 15}}
-    cubic24-half: *short
-    cubic32: *short
-    cubic32-half: *short
+    cubic24: &many {training: {epochs: 8}}
+    cubic32: *many
+    cubic24-half: &many-half {training: {epochs: 15}}
+    cubic32-half: *many-half
+    cubic48-half: &some-half {training: {epochs: 40}}
+    cubic64-half: *some-half
+    roi64: &few {training: {epochs: 60, patience: null}}  # a network can stay at chance for long before it learns
+    baseline: *few
+    roi64-half: &few-half {training: {epochs: 100, patience: null}}
+    baseline-half: *few-half
 
 arms:
   cubic48: {title: 48 x 48 x 48 cubes, sampler: &cubic48 {name: grid, size: 48}}

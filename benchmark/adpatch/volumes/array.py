@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,13 @@ def row_reader(path: Path, part: tuple[slice, ...] = ()) -> Callable[[int], np.n
     """
     whole = np.load(path, mmap_mode="r")
     shape, offset, size = whole.shape[1:], whole.offset, whole.strides[0]
-    return lambda row: np.array(np.memmap(path, "<f4", "r", offset + size * int(row), shape)[part])
+
+    def read(row: int) -> np.ndarray:
+        # Not `np.memmap`, which takes as long to set up as a small patch takes to read.
+        with path.open("rb", buffering=0) as file, mmap(file.fileno(), 0, access=ACCESS_READ) as memory:
+            return np.ndarray(shape, "<f4", memory, offset + size * int(row))[part].copy()
+
+    return read
 
 
 def box_values(box: Box) -> list[object]:

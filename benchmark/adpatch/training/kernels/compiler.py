@@ -42,9 +42,9 @@ def reads(dtype: Any, axes: int, layout: Literal["C", "A"] = "C") -> Any:
     return numba.types.Array(dtype, axes, layout, readonly=True)
 
 
-def writes(dtype: Any, axes: int) -> Any:
-    """The type of a contiguous array that a kernel changes."""
-    return numba.types.Array(dtype, axes, "C")
+def writes(dtype: Any, axes: int, layout: Literal["C", "A"] = "C") -> Any:
+    """The type of an array that a kernel changes."""
+    return numba.types.Array(dtype, axes, layout)
 
 
 @cache

@@ -44,7 +44,7 @@ def conv_pool(
     """Convolves and pools `maps[subjects]`, without copying them.
 
     Returns:
-        The pooled maps, and the winner of each of their values. Of equal voxels, the first wins.
+        The pooled maps, and the winner of each of their values. Of voxels that come out equal, the first wins.
     """
     shape, channels, filters = maps.shape[1:4], maps.shape[4], len(bias)
     lanes = one_channel.FILTERS if channels == 1 else REGISTER if filters <= REGISTER else LANES

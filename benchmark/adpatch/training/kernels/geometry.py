@@ -2,8 +2,8 @@
 
 A *window* is a block of voxels that pooling turns into one. A *tap* is one weight of a filter: one of the 27
 neighbours, in one channel. At the border of a map, a window lacks some voxels and a voxel lacks some taps. The tables
-leave those out, so the forward pass needs no padding and wastes no work on it. A *region* holds the windows that lack
-the same ones: the inside of the map, one face, one edge or one corner.
+leave those out, so the plain forward pass needs no padding and wastes no work on it. A *region* holds the windows that
+lack the same ones: the inside of the map, one face, one edge or one corner.
 
 Every position counts values from the start of one subject's map.
 """

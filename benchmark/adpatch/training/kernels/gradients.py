@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import float32, int32, intp
 
-from adpatch.training.kernels.arrays import aligned, widened
+from adpatch.training.kernels.arrays import aligned
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
 from adpatch.training.kernels.convolution import by_subjects, with_border
 from adpatch.training.kernels.geometry import NO_WINNER, geometry
@@ -50,7 +50,9 @@ def conv_pool_gradients(
     corners = geometry((x, y, z), channels, pool).corners
     lanes = 4 if channels == 1 else REGISTER if channels % REGISTER == 0 else 8
     # A filter is nine strips. Each holds the channels of three neighbours along z, which are contiguous in a map too.
-    strips = widened(weights.reshape(9, 3 * channels, filters).transpose(2, 0, 1), lanes)
+    strips = aligned((filters, 9, 3 * channels + -3 * channels % lanes))
+    strips[..., 3 * channels :] = 0
+    _copy(weights.reshape(9, 3 * channels, filters), strips.transpose(1, 2, 0))
     maps_gradient = np.empty((len(subjects) if of_maps else 0, x, y, z, channels), np.float32)
 
     def work(part: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -65,8 +67,18 @@ def conv_pool_gradients(
     for of_strips, of_bias in others:
         strips_gradient += of_strips
         bias_gradient += of_bias
-    weights_gradient = np.ascontiguousarray(strips_gradient[..., : 3 * channels].transpose(1, 2, 0))
-    return maps_gradient, weights_gradient.reshape(weights.shape), bias_gradient
+    weights_gradient = np.empty(weights.shape, np.float32)
+    _copy(strips_gradient[..., : 3 * channels].transpose(1, 2, 0), weights_gradient.reshape(9, -1, filters))
+    return maps_gradient, weights_gradient, bias_gradient
+
+
+@kernel(reads(float32, 3, "A"), writes(float32, 3, "A"))
+def _copy(source: Any, target: Any) -> None:
+    """Copies strip by strip, which keeps both in the cache. NumPy's order of copying takes a sixth of a small step."""
+    for strip in range(len(source)):
+        for row in range(source.shape[1]):
+            for number in range(source.shape[2]):
+                target[strip, row, number] = source[strip, row, number]
 
 
 @helper

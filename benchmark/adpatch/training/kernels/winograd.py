@@ -114,7 +114,7 @@ def _transform_window(padded: Any, corner: int, points: Any, row: int) -> None:
 
 @helper
 def _convolve(points: Any, weights: Any, first: int, voxels: Any, zero: Any) -> None:
-    """Fills `voxels[16 * row:]` with the 8 voxels of each window, for a vector of filters from `first`."""
+    """Fills `voxels[16 * row:]` with each window's 2 x 2 voxels at its 4 points along x, for filters from `first`."""
     _, channels, filters = weights.shape
     sums, products, lines = registers(ROWS, zero), registers(BLOCK, zero), registers(8, zero)
     for x in range(4):
