@@ -138,3 +138,26 @@ def test_a_table_of_labels_gives_the_ids_to_predict_for(tmp_path):
     make(tmp_path, "gm_a.nii", "gm_b.nii", **{"t.csv": "subject,diagnosis\na,MCI\nb,\n"})
     cohort = unlabelled(tmp_path, columns={"diagnosis": "Arm"})
     assert cohort.subjects[["subject", "diagnosis"]].values.tolist() == [["a", ""], ["b", ""]]
+
+
+def test_a_scan_in_another_folder_does_not_take_the_label_of_a_later_one(tmp_path):
+    make(tmp_path, "MCI/mwp1sub-01_ses-M000.nii", "AD/mwp1sub-01_ses-M024.nii", "CN/mwp1sub-02_ses-M000.nii")
+    with pytest.raises(InputError, match=r"sub-01: one person has the diagnoses 'AD' at .* and 'MCI' at"):
+        load(tmp_path)
+
+
+def test_a_table_that_only_holds_people_out_is_read_beside_group_folders(tmp_path):
+    make(tmp_path, "AD/mwp1sub-01.nii", "CN/mwp1sub-02.nii", **{"t.csv": "subject,split\nsub-01,test\nsub-02,train\n"})
+    assert load(tmp_path).subjects["split"].tolist() == ["test", "train"]
+
+
+def test_a_table_is_not_one_persons_because_its_name_ends_in_scans(tmp_path):
+    make(tmp_path, "a.nii", "b.nii", **{"new_scans.tsv": "subject_id\tpath\na\ta.nii\nb\tb.nii\n"})
+    assert chosen(unlabelled(tmp_path / "new_scans.tsv")) == {"a": "a.nii", "b": "b.nii"}
+
+
+def test_one_map_of_another_kind_is_taken_when_it_is_asked_for(tmp_path):
+    make(tmp_path, "wp1x.nii")
+    with pytest.raises(InputError, match=r"ask for these with `cohort.images`"):
+        unlabelled(tmp_path / "wp1x.nii")
+    assert len(unlabelled(tmp_path / "wp1x.nii", images="wp1*").subjects) == 1

@@ -153,3 +153,24 @@ def test_a_field_strength_is_read_however_it_is_written(tmp_path):
     rows = [f"p{n},{'CN' if n else 'AD'},{tesla}" for n, tesla in enumerate(written)]
     cohort = load(table(tmp_path, "subject,diagnosis,field_strength", *rows))
     assert cohort.subjects.field_strength.fillna(0).tolist() == [1.5, 3, 1.5, 3, 0, 0]
+
+
+@pytest.mark.parametrize(("column", "read"), [("holdout", ["test", "train"]), ("is_train", ["train", "test"])])
+def test_a_flag_may_be_blank_for_everyone_else(tmp_path, column, read):
+    table(tmp_path, f"subject,diagnosis,{column}", "a,AD,yes", "b,CN,")
+    assert load(tmp_path).subjects["split"].tolist() == read
+
+
+def test_a_site_has_one_spelling_over_all_tables(tmp_path):
+    sessions = {
+        f"sub-{name}/sub-{name}_sessions.tsv": f"session_id\tsite\nses-M000\t{site}\n"
+        for name, site in (("a", "Leeds"), ("b", "leeds"))
+    }
+    people = {"participants.tsv": "participant_id\tdiagnosis\nsub-a\tAD\nsub-b\tCN\n"}
+    make(tmp_path, "mwp1sub-a_ses-M000.nii", "mwp1sub-b_ses-M000.nii", **people, **sessions)
+    assert load(tmp_path).subjects["site"].tolist() == ["Leeds", "Leeds"]
+
+
+def test_a_field_strength_may_have_a_decimal_comma_and_a_unit(tmp_path):
+    table(tmp_path, "subject,diagnosis,field_strength", 'a,AD,"1,5 T"', 'b,CN,"3,0T"')
+    assert load(tmp_path).subjects["field_strength"].tolist() == [1.5, 3]

@@ -127,3 +127,14 @@ def test_sites_that_cannot_be_held_out_are_refused_by_name(toy, sites, message):
     toy.change(split={"by": "site"})
     with pytest.raises(InputError, match=message):
         toy.train()
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [("is_test", ["no", "no", "yes"]), ("holdout", ["", "", "1"]), ("use", ["tr", "tr", "Test set"])],
+)
+def test_any_split_that_stops_a_run_can_be_followed(toy, column, cells):
+    table = toy.use_maps(**{column: np.resize(cells, 40)})
+    toy.change(split={"file": "maps/cohort.csv"}, arms={"a": TOY})
+    with toy.open() as study:
+        assert study.splits[0].test.tolist() == np.flatnonzero(table[column] == cells[2]).tolist()

@@ -25,7 +25,7 @@ MAX_CELLS = 20_000_000
 HEADER_WITHIN = 30  # lines
 BLANKS = frozenset({"", "n/a", "na", "nan", "#n/a", "null", "none", ".", "-"})
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
-# Text that starts with an apostrophe is escaped too, so that reading undoes exactly what writing did.
+# A formula that has an apostrophe before it already is escaped too, so that reading undoes exactly what writing did.
 FORMULA = re.compile(r"['\s]*[=+\-@]")
 
 Rows = Iterator[tuple[int, list[str]]]

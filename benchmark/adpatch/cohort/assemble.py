@@ -20,6 +20,7 @@ from adpatch.cohort.person import gather_people
 from adpatch.cohort.rows import Sheet, Source, named_columns, open_sources, read_sheets
 from adpatch.cohort.scans import KEPT, MISSING, UNDATED, Choice, choose
 from adpatch.cohort.selection_notes import write_notes
+from adpatch.cohort.spelling import label_key
 from adpatch.cohort.studies import STUDIES, bids
 from adpatch.cohort.table_choice import PARTICIPANTS, choose_tables
 from adpatch.errors import InputError, did_you_mean
@@ -76,7 +77,8 @@ def load_unlabelled(data: str, settings: CohortSettings) -> Cohort:
             sheets.append(folder_names.named_people(listing, settings))
     elif MAP_SUFFIX.search(path.name):
         listing, sheets = Listing(path.parent, [path.name]), []
-        settings = settings.model_copy(update={"images": None, "visit": "first", "where": {}})
+        any_name = "*" if settings.images else None  # with a pattern, any kind of map is taken
+        settings = settings.model_copy(update={"images": any_name, "visit": "first", "where": {}})
     else:
         listing, sources = _open_table(path, settings)
         sheets = read_sheets(sources, settings)
@@ -252,6 +254,11 @@ def _subjects(kept: list[Choice], settings: CohortSettings) -> pd.DataFrame:
             record["tiv"] = report.get("tiv")
         fwhm_mm = image.fwhm_mm if settings.smoothed_fwhm_mm is None else settings.smoothed_fwhm_mm
         records.append(record | {"iqr": report.get("iqr"), "split": choice.split, "smoothed_fwhm_mm": fwhm_mm})
+    # Each site gets one spelling, so that `Leeds` and `leeds` are not held out from each other.
+    sites = sorted({record["site"] for record in records if record["site"]}, reverse=True)
+    spellings = {label_key(site): site for site in sites}
+    for record in records:
+        record["site"] = record["site"] and spellings[label_key(record["site"])]
     subjects = pd.DataFrame(records).sort_values("subject", ignore_index=True)
     unknown = [name for name in subjects if name != "smoothed_fwhm_mm" and subjects[name].isna().all()]
     return subjects.drop(columns=unknown)

@@ -10,7 +10,7 @@ from adpatch.cohort.spelling import label_key
 from adpatch.errors import InputError
 
 SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
-TESLA = re.compile(r"(?:strength=|(?<![a-z\d.])(?=[\d.]+ ?t(?:esla)?(?![a-z\d])))(\d[.,]?\d*)", re.IGNORECASE)
+TESLA = re.compile(r"(?:strength=|(?<![a-z\d.])(?=[\d.,]+ ?t(?:esla)?(?![a-z\d])))(\d[.,]?\d*)", re.IGNORECASE)
 DATE_STYLES = (
     *("ISO8601", "%m/%d/%Y", "%m/%d/%y", "%d/%m/%Y", "%d/%m/%y", "%d.%m.%Y", "%d.%m.%y"),
     *("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
@@ -43,10 +43,8 @@ def sexes(table: TextTable, column: str) -> list[str | None]:
 
 
 def sites(table: TextTable, column: str) -> list[str]:
-    """Sites, each in one spelling, so that `Leeds` and `leeds` are not held out from each other."""
-    cells = [unicodedata.normalize("NFC", cell) for cell in texts(table, column)]
-    spellings = {label_key(cell): cell for cell in sorted(set(cells), reverse=True)}
-    return [spellings[label_key(cell)] for cell in cells]
+    """Sites, with accents in one encoding."""
+    return [unicodedata.normalize("NFC", cell) for cell in texts(table, column)]
 
 
 def teslas(table: TextTable, column: str) -> list[float | None]:
@@ -101,8 +99,16 @@ def parts(table: TextTable, column: str) -> list[str]:
     names = {cell: part_named(cell) or cell for cell in set(cells)}
     if (flag := FLAG_NAME.fullmatch(column)) and all(label_key(cell) in FLAGS for cell in names if cell):
         marks_training = flag[1].startswith("train")
-        names |= {cell: "train" if FLAGS[label_key(cell)] == marks_training else "test" for cell in names if cell}
+        flags = {cell: FLAGS[label_key(cell)] for cell in names if cell}
+        if set(flags.values()) == {True}:  # only one side is marked, so a blank means no
+            flags[""] = False
+        names |= {cell: "train" if marked == marks_training else "test" for cell, marked in flags.items()}
     return [names[cell] for cell in cells]
+
+
+def is_named_as_split(column: str) -> bool:
+    """Whether the name is usual for a column that assigns people to parts."""
+    return bool(SPLIT_NAME.fullmatch(column) or FLAG_NAME.fullmatch(column))
 
 
 def split_columns(table: TextTable) -> list[str]:
@@ -110,8 +116,7 @@ def split_columns(table: TextTable) -> list[str]:
     found = []
     for name, column in zip(table.rows.columns, table.rows.to_numpy().T, strict=True):
         first = next((cell for cell in column if cell.casefold() not in NO_TEXT), "")
-        promising = SPLIT_NAME.fullmatch(name) or FLAG_NAME.fullmatch(name) or part_named(first)
-        if promising and _holds_split(name, set(parts(table, name)) - {""}):
+        if (is_named_as_split(name) or part_named(first)) and _holds_split(name, set(parts(table, name)) - {""}):
             found.append(name)
     return found
 

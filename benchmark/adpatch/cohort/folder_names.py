@@ -31,20 +31,26 @@ def has_group_folders(listing: Listing, settings: CohortSettings) -> bool:
 
 
 def labelled_by_folder(listing: Listing, settings: CohortSettings) -> Sheet:
-    """A row for each map in a group's folder."""
+    """A row for each map in a group's folder, and for any other map of the same people."""
     groups = {label_key(name) for name in (*settings.positive, *settings.negative)}
     reads_split = settings.columns.get("split", "") is not None
+    maps = _maps(listing, settings)
+    folders = {image: image.name.split("/")[:-1] for image in maps}
+    named = {image: [folder for folder in folders[image] if label_key(folder) in groups] for image in maps}
+    grouped = {names.person_key(subject) for image, subject in maps.items() if subject and named[image]}
     rows, problems = {}, []
-    for image, subject in _maps(listing, settings).items():
-        folders = image.name.split("/")[:-1]
-        for group in (folder for folder in folders if label_key(folder) in groups):
+    for image, subject in maps.items():
+        if not named[image] and subject and names.person_key(subject) in grouped:
+            # A scan in MCI/ must not take its label from the same person's later scan in AD/.
+            named[image] = ["/".join(folders[image]) or "."]
+        for group in named[image]:
             if not subject:  # two scans of one person must not pass for two people
                 problems.append(
                     f"{image.path}: cannot tell which part of its name is the person's ID; show it with "
                     "`cohort.images`, as in 'mwp1{subject}.nii'"
                 )
                 continue
-            part = next(filter(None, map(part_named, folders)), None) if reads_split else None
+            part = next(filter(None, map(part_named, folders[image])), None) if reads_split else None
             facts = {"diagnosis": group, "split": part} if part else {"diagnosis": group}
             rows[subject, group, part] = Row(f"the folder of {image.name}", subject, facts=facts)
     if problems:

@@ -20,9 +20,10 @@ class Cohort:
     Attributes:
         subjects: One row a person, sorted by `subject` and indexed from 0. It has `subject` (text), `label` (1 is
             positive, 0 is negative, and -1 means that no labels were read), `diagnosis`, `path` (absolute) and
-            `smoothed_fwhm_mm` (how much the map is smoothed already; NaN if by an unknown amount). Where they are
-            known, it also has the covariates (`sex` is F or M; `site` is text), `field_strength`, `iqr` and `split`
-            (text: `train`, `validation`, `test`, or what the table wrote, such as the number of a fold).
+            `smoothed_fwhm_mm` (how much the map is smoothed already; NaN if by an unknown amount). Made-up people have
+            no file, and so no `smoothed_fwhm_mm`. Where they are known, it also has the covariates (`sex` is F or M;
+            `site` is text), `field_strength`, `iqr` and `split` (text: `train`, `validation`, `test`, or what the table
+            wrote, such as the number of a fold).
         exclusions: The `item` and the `reason` for each row and each file that is not used.
         source: `table`, `bids`, `synthetic`, or a study: `adni`, `oasis1`, `oasis2` or `oasis3`.
         pipeline: What made the maps: `cat12`, `spm`, `clinica`, `fsl-vbm`, `fmriprep`, `t1prep`, `ants`, `synthetic`

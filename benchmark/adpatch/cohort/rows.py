@@ -125,7 +125,9 @@ def _each(read: Callable[[Any], Any], items: list[Any]) -> list[Any]:
 def _open(root: Path, settings: CohortSettings, name: str) -> Source:
     table = read_table(root / name, optional=known_columns(settings))
     if name.endswith(("_sessions.tsv", "_scans.tsv")) and "participant_id" not in table.rows:
-        table.rows["participant_id"] = table.path.name.rpartition("_")[0]  # BIDS puts the ID in the file's name
+        owner = table.path.name.rpartition("_")[0]  # BIDS puts the ID in the file's name, unlike `new_scans.tsv`
+        if owner.startswith("sub-") or (owner == table.path.parent.name and "/" in name):
+            table.rows["participant_id"] = owner
     columns = set(table.rows)
     named = named_columns(settings, columns).get("subject")
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from adpatch._util.tables import abridge, read_columns
+from adpatch.cohort.cells import is_named_as_split
 from adpatch.cohort.listing import Listing
 from adpatch.cohort.rows import LABEL_ROLES, Source, known_columns, named_columns, open_sources
 from adpatch.cohort.studies import ADAPTERS, adni, bids
@@ -84,6 +85,8 @@ def _headers(listing: Listing, settings: CohortSettings) -> tuple[dict[str, list
 def _has(adapter: Adapter, columns: list[str], roles: tuple[str, ...], settings: CohortSettings) -> bool:
     named = named_columns(settings, columns)
     unread = {role for role, name in settings.columns.items() if name is None}
+    if "split" in set(roles) - unread and any(map(is_named_as_split, columns)):
+        return True
     return any(role in named or adapter.candidates(role, columns) for role in roles if role not in unread)
 
 

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from adpatch._util.tables import TextTable, abridge, column_key, number, read_table
+from adpatch.cohort import cells
 from adpatch.cohort.people import Cohort
 from adpatch.errors import InputError
+from adpatch.sampling.splits import PARTS
 from adpatch.suite.cohort_settings import CohortSettings
 from adpatch.suite.settings import MAX_REPEATS
 
@@ -16,11 +18,6 @@ COLUMNS = {
     "subject": ("subject", "participant_id", "subject_id", "ptid", "id"),
     "part": ("part", "split", "partition", "subset", "set", "split_type", "datagroup"),
     "repeat": ("repeat", "fold", "split_index", "split"),
-}
-SPELLINGS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val"), "validation"),
-    **dict.fromkeys(("test", "testing", "holdout", "hold_out", "held_out"), "test"),
 }
 
 
@@ -52,16 +49,15 @@ def from_file(path: Path, cohort: Cohort, settings: CohortSettings) -> dict[str,
     given: dict[float | str, np.ndarray] = defaultdict(lambda: np.full(len(cohort.subjects), "", object))
     problems = []
     rows = table.rows
-    for line, subject, text, label in zip(
-        rows.index, rows[subjects], rows[parts], rows[repeats] if repeats else ["0"] * len(rows), strict=True
-    ):
-        row, part = cohort.find(subject), SPELLINGS.get(column_key(text))
+    labels = rows[repeats] if repeats else ["0"] * len(rows)
+    for line, subject, part, label in zip(rows.index, rows[subjects], cells.parts(table, parts), labels, strict=True):
+        row = cohort.find(subject)
         repeat = label if (value := number(label)) is None else value
         if row is None:
             if not cohort.left_out(subject):
                 problems.append(f"{path}:{line}: {subject!r} is not in the cohort; correct the ID, or delete the row")
-        elif part is None:
-            problems.append(f"{path}:{line}: {subject} has the part {text!r}; write train, validation or test")
+        elif part not in PARTS:
+            problems.append(f"{path}:{line}: {subject} has the part {part!r}; write train, validation or test")
         elif not label:
             problems.append(f"{path}:{line}: {subject} has no {repeats}; give a row for each repeat")
         elif given[repeat][row] not in ("", part):
@@ -85,8 +81,8 @@ def _column(table: TextTable, role: str, named: str | None, taken: str | None = 
         if name in table.rows:
             return name
     found = [name for name in COLUMNS[role] if name in table.rows and name != taken]
-    if role == "part" and len(found) > 1:  # `split` may number the repeats instead
-        found = [name for name in found if table.rows[name].map(column_key).isin(SPELLINGS).any()]
+    if role == "part" and len(found) != 1:  # `split` may number the repeats instead
+        found = [name for name in cells.split_columns(table) if set(cells.parts(table, name)) & set(PARTS)]
     if len(found) > 1:
         raise InputError(f"{table.path}: both {found[0]} and {found[1]} could be the {role}; rename one to {role}")
     return found[0] if found else None
