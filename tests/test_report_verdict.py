@@ -181,3 +181,17 @@ def test_calibration_leaves_out_a_range_that_holds_few_people():
     rows = pd.DataFrame({"subject": range(12), "probability": [0.1] * 5 + [0.5] * 2 + [0.9] * 4 + [1.0]})
     rows["label"] = [1, 0, 0, 0, 0, 1, 1, 1, 1, 1, 0, 0]
     assert calibration(pd.concat([rows] * 3)).to_numpy().ravel() == pytest.approx([0.1, 0.2, 0.92, 0.6])
+
+
+def test_arms_that_rank_everybody_rightly_are_named_and_their_pair_is_not_called_tested():
+    pairs = [Difference("a", "b", 3, 0), pair("a", "c", 0.2, 0.3), pair("b", "c", 0.2, 0.3)]
+    chance = [Difference("a", CHANCE, 3, 0.5), Difference("b", CHANCE, 3, 0.5), pair("c", CHANCE, 0.3, 0.2)]
+    words = verdict("", {"a": 100, "b": 100, "c": 80}, AucVerdict(random_design(100, 150), pairs, chance))
+    assert words.headline == "No pair of arms that could be tested is distinguishable in AUC."
+    assert "a and b have an AUC of 100% in every repeat" in words.detail
+
+
+def test_a_study_that_could_find_a_small_gap_asks_for_no_people():
+    detail = said([replace(pair("a", "b", 0.001, 0.4), detectable=0.001)]).detail
+    assert "a difference of 0.1 points" in detail
+    assert "people" not in detail

@@ -115,5 +115,4 @@ def test_the_bootstrap_finds_a_real_difference_and_leaves_the_rest_undefined():
 def test_balanced_accuracy_gives_no_credit_for_calling_the_larger_class():
     labels = (np.arange(100) < 10).astype(int)
     rows = second_cohort(labels, a=[labels == 0], b=[labels == 1])
-    assert bootstrap_tests(rows, ["a", "b"])[0].mean == pytest.approx(0.8)
-    assert bootstrap_tests(rows, ["a", "b"], metric="bacc")[0].mean == pytest.approx(0)
+    assert bootstrap_tests(rows, ["a", "b"])[0].mean == pytest.approx(0)

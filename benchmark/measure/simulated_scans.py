@@ -15,7 +15,7 @@ from scipy import linalg, special
 
 import adpatch
 from adpatch._util.hashing import seeded
-from adpatch.analysis.metrics import AUC, BALANCED_ACCURACY, score
+from adpatch.analysis.metrics import AUC, score
 from adpatch.analysis.statistics import (
     ALPHA,
     auc_verdict,
@@ -140,7 +140,7 @@ class Experiment:
                 "verdict": verdict.pairs,
                 "accuracy": corrected_tests(scores, arms, ratios),
                 "second verdict": second_cohort_verdict(outside, labels, arms).pairs,
-                "second accuracy": bootstrap_tests(outside[outside["arm"].isin(arms)], arms, BALANCED_ACCURACY.key),
+                "second accuracy": bootstrap_tests(outside[outside["arm"].isin(arms)], arms),
             }
             p = paper_test(scores, arms).p_reported
             yield {

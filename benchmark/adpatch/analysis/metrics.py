@@ -74,4 +74,4 @@ def score(predictions: pd.DataFrame, by: Sequence[str] = ("arm", "repeat")) -> p
 def _area(positive: np.ndarray, probability: np.ndarray) -> float:
     if positive.all() or not positive.any():
         return np.nan
-    return auc(*roc_curve(positive, probability, drop_intermediate=False)[:2])
+    return min(auc(*roc_curve(positive, probability, drop_intermediate=False)[:2]), 1.0)  # a sum may round above 1

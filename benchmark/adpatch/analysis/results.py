@@ -33,13 +33,14 @@ class Results:
     splits: pd.DataFrame  # repeat, subject, part
     # arm, repeat, train_positive, train_negative, test_positive, test_negative (the whole test set)
     counts: pd.DataFrame
-    # arm, repeat, patch, x, y, z, size_x, size_y, size_z, centre_x_mm, centre_y_mm, centre_z_mm, tested_on
+    # arm, repeat, patch, x, y, z, size_x, size_y, size_z, centre_x_mm, centre_y_mm, centre_z_mm, tested_on,
+    # patches_in_arm
     patches: pd.DataFrame
     predictions: pd.DataFrame  # arm, repeat, subject, label, probability, matched: finished repeats' test subjects
     patch_predictions: pd.DataFrame  # the same, with `patch`
     # arm, repeat, stage (network or fusion), patch (-1 for a fusion), key (equal where arms share a fit), epochs,
     # best_epoch, samples (subjects x epochs), seconds, peak_memory_mb, cached (served from the store),
-    # calibration_gflops (a fixed workload's speed, timed beside the fit)
+    # calibration_gflops (a fixed workload's speed, timed beside the fit), work_gflop, warm_up_fits
     fits: pd.DataFrame
     histories: pd.DataFrame  # arm, repeat, stage, patch, epoch (from 1), loss, validation_loss, validation_accuracy
     missing: pd.DataFrame  # arm, repeat, reason (may be published)
@@ -47,7 +48,7 @@ class Results:
     sizes: dict[str, ArmSize]
     architectures: dict[str, list[Layer]]  # of the arms of architecture tables, at full size, from the input on
     # Publishable: device (cpu or gpu), backend, hardware, workers, versions, sources (hashes), methods (kind, name,
-    # origin, citation and source hash of each)
+    # origin, citation, framework, libraries and source hash of each)
     environment: dict[str, Any]
     calibration_gflops: float | None = None  # a fixed workload's speed, timed between this run's fits
     test_dataset: Dataset | None = None

@@ -6,24 +6,23 @@
 - `paper_test` gives the paper's ANOVA and Tukey tests, which hold for these subjects only.
 """
 
-from adpatch.analysis.statistics.anova import Anova, TukeyPair, paper_test
+from adpatch.analysis.statistics.anova import Anova, paper_test
 from adpatch.analysis.statistics.bootstrap import bootstrap_tests
 from adpatch.analysis.statistics.corrected import corrected_t, corrected_tests, holdout_ratios
 from adpatch.analysis.statistics.design import Design, Kind
 from adpatch.analysis.statistics.paired import ALPHA, Difference
-from adpatch.analysis.statistics.power import Forecast, forecast
-from adpatch.analysis.statistics.verdict import CHANCE, AucVerdict, auc_verdict, second_cohort_verdict
+from adpatch.analysis.statistics.power import forecast
+from adpatch.analysis.statistics.verdict import CHANCE, SMALL_GAP, AucVerdict, auc_verdict, second_cohort_verdict
 
 __all__ = [
     "ALPHA",
     "CHANCE",
+    "SMALL_GAP",
     "Anova",
     "AucVerdict",
     "Design",
     "Difference",
-    "Forecast",
     "Kind",
-    "TukeyPair",
     "auc_verdict",
     "bootstrap_tests",
     "corrected_t",

@@ -23,10 +23,6 @@ class TukeyPair:
     q: float | None = None
     p: float | None = None
 
-    @property
-    def significant(self) -> bool:
-        return self.p is not None and self.p < ALPHA
-
 
 @dataclass(frozen=True)
 class Anova:
@@ -49,9 +45,9 @@ class Anova:
     tukey: list[TukeyPair] = field(default_factory=list)  # in the order of `itertools.combinations`
 
 
-def paper_test(scores: pd.DataFrame, arms: Sequence[str], metric: str = ACCURACY.key) -> Anova:
-    """Tests `arms` on the repeats that all of them finished. `scores` has `arm`, `repeat` and `metric`."""
-    values = by_repeat(scores, arms, metric).dropna().to_numpy()
+def paper_test(scores: pd.DataFrame, arms: Sequence[str]) -> Anova:
+    """Tests `arms` on the repeats that all of them finished. `scores` has `arm`, `repeat` and `acc`."""
+    values = by_repeat(scores, arms, ACCURACY.key).dropna().to_numpy()
     n, k = values.shape
     df1 = max(k - 1, 0)
     df2 = df1 * max(n - 1, 0)

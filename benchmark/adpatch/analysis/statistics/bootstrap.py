@@ -1,11 +1,11 @@
-"""Accuracy where every repeat scores the same subjects, so that a test across repeats is invalid."""
+"""Balanced accuracy where every repeat scores the same subjects, so that a test across repeats is invalid."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from adpatch.analysis.metrics import ACCURACY, BALANCED_ACCURACY, is_correct
+from adpatch.analysis.metrics import is_correct
 from adpatch.analysis.statistics.paired import Difference, holm, pairs_of
 
 RESAMPLES = 2000
@@ -14,11 +14,10 @@ RESAMPLES = 2000
 def bootstrap_tests(
     predictions: pd.DataFrame,
     arms: Sequence[str],
-    metric: str = ACCURACY.key,
     seed: int = 0,
     reference: str | None = None,
 ) -> list[Difference]:
-    """Compares accuracy or balanced accuracy between every pair of `arms`, or each with `reference`, with Holm.
+    """Compares balanced accuracy between every pair of `arms`, or each with `reference`, with Holm.
 
     `predictions` is `Results.test_predictions`. A pair's difference is averaged over the repeats that both arms
     finished. Its standard error comes from resampling the subjects within each class, and the repeats with them,
@@ -33,7 +32,7 @@ def bootstrap_tests(
     rng = np.random.default_rng(seed)
     weights, resampled_weights = np.zeros(len(labels)), np.zeros((RESAMPLES, len(labels)))
     for members in classes:
-        share = 1 / len(classes) if metric == BALANCED_ACCURACY.key else len(members) / len(labels)
+        share = 1 / len(classes)
         weights[members] = share / len(members)
         resampled_weights[:, members] = share * _resample(len(members), rng)
 

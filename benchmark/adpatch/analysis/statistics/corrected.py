@@ -36,15 +36,14 @@ def corrected_tests(
     scores: pd.DataFrame,
     arms: Sequence[str],
     ratios: Mapping[str, float],
-    metric: str = ACCURACY.key,
     reference: str | None = None,
 ) -> list[Difference]:
     """Compares accuracy between every pair of `arms`, or each with `reference`, with Holm over these pairs.
 
-    `scores` has `arm`, `repeat` and `metric`, and `ratios` comes from `holdout_ratios`. A pair is tested on the
+    `scores` has `arm`, `repeat` and `acc`, and `ratios` comes from `holdout_ratios`. A pair is tested on the
     repeats that both arms finished, with the ratio of its smaller training set. An arm may have finished none.
     """
-    table = by_repeat(scores, list(dict.fromkeys([*arms, reference])) if reference else arms, metric)
+    table = by_repeat(scores, list(dict.fromkeys([*arms, reference])) if reference else arms, ACCURACY.key)
     family = []
     for first, second in pairs_of(arms, reference):
         differences = (table[first] - table[second]).dropna().to_numpy()

@@ -12,10 +12,9 @@ from adpatch.analysis.statistics.anova import paper_test
 from adpatch.analysis.statistics.corrected import corrected_tests
 from adpatch.analysis.statistics.paired import ALPHA, Difference
 from adpatch.analysis.statistics.score_file import arms_of
-from adpatch.analysis.statistics.verdict import AucVerdict
+from adpatch.analysis.statistics.verdict import SMALL_GAP, AucVerdict
 
 PAIR_HEADER = ["Pair", "Repeats", "Difference", "95% interval", "p", "Verdict"]
-GAP = 0.02  # the difference in AUC for which the people needed are given
 
 
 def verdict_figures(verdict: AucVerdict) -> dict[str, Any]:
@@ -27,7 +26,7 @@ def verdict_figures(verdict: AucVerdict) -> dict[str, Any]:
         "pairs": [_difference_figures(pair) for pair in verdict.pairs],
         "chance": [_difference_figures(arm) for arm in verdict.chance],
         "detectable": verdict.detectable,
-        "people_for_2_points": verdict.people_needed(GAP),
+        "people_for_2_points": verdict.people_needed(),
         "collapsed": verdict.collapsed,
     }
 
@@ -63,10 +62,11 @@ def verdict_text(verdict: AucVerdict) -> str:
     rows = [[arm.first, *_cells(arm, "better than chance", "worse than chance")] for arm in verdict.chance]
     paragraphs.append(tabulate(rows, ["Against chance", *PAIR_HEADER[1:]], disable_numparse=True))
     if verdict.detectable is not None and not any(pair.significant for pair in verdict.pairs):
+        people = verdict.people_needed()
         paragraphs.append(
             "This does not show that the arms are equally good. The study had an 80% chance to find a difference of "
-            f"{100 * min(verdict.detectable, 1):.1f} points. Finding one of {100 * GAP:g} points would take about "
-            f"{verdict.people_needed(GAP):,} people."
+            f"{100 * min(verdict.detectable, 1):.1f} points."
+            + (f" Finding one of {100 * SMALL_GAP:g} points would take about {people:,} people." if people else "")
         )
     paragraphs += [
         f"In {count} of its repeats, {arm} gave everybody the same probability."
@@ -127,7 +127,7 @@ def accuracy_text(figures: dict[str, Any]) -> str:
     if figures["gg_applied"]:
         anova += f" after Greenhouse-Geisser (epsilon = {_figure(figures['gg_epsilon'])})"
     paragraphs = [
-        "The verdict: corrected resampled t-test on accuracy in points, with Holm over all pairs",
+        "The corrected resampled t-test on accuracy in points, with Holm over all pairs",
         tabulate(verdicts, PAIR_HEADER, disable_numparse=True),
         f"The paper's test, which holds for these subjects only (repeats that all arms finished: {figures['repeats']})",
         f"{anova}; Mauchly's p = {_figure(figures['mauchly_p'])}",

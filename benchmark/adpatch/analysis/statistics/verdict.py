@@ -15,6 +15,7 @@ from adpatch.analysis.statistics.paired import ZERO, Difference, holm, pairs_of
 from adpatch.suite.settings import SplitSettings
 
 CHANCE = "chance"
+SMALL_GAP = 0.02  # of AUC: a verdict says how many people it would take to find this
 METHODS = {
     Kind.RANDOM: "a t-test on AUC that allows for the luck of the splits and of the cohort",
     Kind.GIVEN: "a t-test on AUC that allows for the luck of the cohort and for how the given test sets overlap",
@@ -47,9 +48,12 @@ class AucVerdict:
         found = [pair.detectable for pair in self.pairs if pair.detectable is not None]
         return float(np.median(found)) if found else None
 
-    def people_needed(self, gap: float = 0.02) -> int | None:
-        """About how many people a study of this design would need to find a difference of `gap` in AUC."""
-        if self.detectable is None:
+    def people_needed(self, gap: float = SMALL_GAP) -> int | None:
+        """About how many people a study of this design would need to find a difference of `gap` in AUC.
+
+        None if this study was large enough. Near an AUC of 1, scaling its error down would ask for a handful of people.
+        """
+        if self.detectable is None or self.detectable < gap:
             return None
         people = ceil(self.design.people * (self.detectable / gap) ** 2)
         return round(people, 2 - len(str(people)))  # two significant digits: it is a rough figure

@@ -77,7 +77,7 @@ class Comparison:
     @cached_property
     def second_accuracy_tests(self) -> list[Difference]:
         predictions, seed = self.results.test_predictions, abs(self.results.suite.seed)
-        return bootstrap_tests(predictions, self.arms, BALANCED_ACCURACY.key, seed, self.spec.reference)
+        return bootstrap_tests(predictions, self.arms, seed, self.spec.reference)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:

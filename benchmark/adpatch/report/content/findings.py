@@ -170,8 +170,7 @@ class Findings:
         return [arm for arm in arms if arm in scored]
 
     def patch_size(self, arm: str) -> str:
-        sizes = {patch.size for patch in self.layouts.get(arm, [])}
-        return "" if not sizes else phrases.size(*sizes) if len(sizes) == 1 else f"{len(sizes)} sizes"
+        return phrases.patch_sizes(self.layouts.get(arm, []))
 
     def description(self, name: str) -> str:
         """An arm's title, or else its patches and whatever is not the default."""

@@ -52,7 +52,7 @@ class Overview:
         results = self.findings.results
         second = results.test_dataset.warnings if results.test_dataset else ()
         warnings = [*results.dataset.warnings, *(f"Second cohort: {text}" for text in second)]
-        warnings += [text for text in results.warnings if text not in second]
+        warnings += results.warnings
         faults = [*self._missing(), *self._one_class(), *self._one_probability(), *training_cautions(self.findings)]
         return [*faults, *dict.fromkeys(map(self.censor.text, warnings))]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from adpatch.contracts import Patch
 from adpatch.report.content.document import NOTHING
 
 UNDEFINED = "undefined"
@@ -37,7 +38,13 @@ def p_value(p: float | None) -> str:
 
 
 def p_is(p: str) -> str:
-    return f"p {p}" if p.startswith(("<", ">", "=", UNDEFINED)) else f"p = {p}"
+    return f"p {p}" if p.startswith("<") else f"p = {p}"
+
+
+def patch_sizes(patches: Iterable[Patch]) -> str:
+    """The size of the patches, or the number of sizes if they differ."""
+    sizes = {patch.size for patch in patches}
+    return "" if not sizes else size(*sizes) if len(sizes) == 1 else f"{len(sizes)} sizes"
 
 
 def size(lengths: Iterable[int]) -> str:

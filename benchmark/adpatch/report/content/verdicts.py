@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adpatch.analysis.statistics import AucVerdict, Difference
+from adpatch.analysis.statistics import SMALL_GAP, AucVerdict, Difference
 from adpatch.report.content import phrases
 from adpatch.report.content.document import Verdict
 
 MOST_NAMED = 4
-SMALL_GAP = 0.02  # of AUC: the report says how many people it would take to find this
 HOPELESS = 0.5  # no two arms that are better than chance lie this far apart
 
 
@@ -44,7 +43,7 @@ def verdict(about: str, means: Mapping[str, float], tests: AucVerdict, reference
         widest = max(tested, key=lambda pair: pair.mean or 0)
         headline = _no_difference(tested, tests.pairs, reference)
         details = ["That does not show that the arms are equally good.", _gap(widest), _power(tests)]
-        if any(test.significant for test in tests.chance):
+        if any(test.significant or _is_perfect(test) for test in tests.chance):
             details.append(_against_chance(tests.chance))
         else:
             headline = f"{headline.removesuffix('.')}, and no arm is shown to be better than chance."
@@ -85,6 +84,8 @@ def _no_difference(tested: Sequence[Difference], pairs: Sequence[Difference], re
     which = " that could be tested" if any({pair.first, pair.second} - arms for pair in pairs) else ""
     if reference:
         return f"No arm{which} is distinguishable in AUC from the reference, {reference}."
+    if not which and len(tested) < len(pairs):
+        return "No pair of arms that could be tested is distinguishable in AUC."
     return f"The {len(arms)} arms{which} are not distinguishable in AUC."
 
 
@@ -96,6 +97,8 @@ def _against_chance(tests: Sequence[Difference]) -> str:
         return "Every arm is better than chance."
     findings = {"better than": better, "worse than": worse, "not distinguishable from": ties}
     clauses = [f"{_are(arms)} {finding} chance" for finding, arms in findings.items() if arms]
+    if perfect := [test.first for test in tests if _is_perfect(test)]:
+        clauses.insert(0, f"{_have(perfect)} an AUC of 100% in every repeat, which cannot be tested against chance")
     return f"{'; '.join(clauses)}." if clauses else ""
 
 
@@ -105,10 +108,12 @@ def _power(tests: AucVerdict) -> str:
         found = f"This study had an 80% chance to find a difference of {100 * tests.detectable:.1f} points."
     else:
         found = "This study is too small or too noisy to find even a large difference."
-    return (
-        f"{found} A difference of {100 * SMALL_GAP:g} points would take about {tests.people_needed(SMALL_GAP):,} "
-        f"people, and it had {tests.design.people:,}."
-    )
+    if people := tests.people_needed():
+        found += (
+            f" A difference of {100 * SMALL_GAP:g} points would take about {people:,} people, "
+            f"and it had {tests.design.people:,}."
+        )
+    return found
 
 
 def _gap(pair: Difference) -> str:
@@ -124,6 +129,10 @@ def _gap(pair: Difference) -> str:
 
 def _is_tie(test: Difference) -> bool:
     return test.p is not None and not test.significant
+
+
+def _is_perfect(against_chance: Difference) -> bool:
+    return against_chance.p is None and against_chance.mean == 0.5
 
 
 def _have(arms: Sequence[str]) -> str:

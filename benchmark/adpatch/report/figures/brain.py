@@ -169,10 +169,9 @@ def patches_figure(dataset: Dataset, box: Box, patches_by_arm: Mapping[str, Sequ
         sharing.setdefault(tuple(layout), []).append(arm)
     sheet = Sheet(dataset, box, len(sharing))
     for number, (patches, arms) in enumerate(sharing.items()):
-        sizes = {patch.size for patch in patches}
         subtitle = (
             f"{phrases.count(len(patches), 'patch', 'patches')} of "
-            f"{phrases.size(*sizes) if len(sizes) == 1 else f'{len(sizes)} sizes'}; "
+            f"{phrases.patch_sizes(patches)}; "
             f"covers {phrases.number(100 * coverage(dataset.mean, patches))}%"
         )
         title = ", ".join(arms)
