@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+import xxhash
 from pydantic import ValidationError
 
 import adpatch
@@ -144,7 +145,7 @@ def test_an_installed_package_counts_whole_with_its_data(install):
     assert before["origin"] == "stranger 1.2"
     write(site / "stranger/atlas.txt", "2")
     assert elsewhere("print(Registry().describe('sampler', 'mine')['source'])", site).strip() != before["source"]
-    with pytest.raises(adpatch.OptionError, match=r"atlas\.txt of stranger 1\.2 changed after it was imported"):
+    with pytest.raises(adpatch.InputError, match=r"atlas\.txt of stranger 1\.2 changed after it was imported"):
         source([])
 
 
@@ -363,3 +364,15 @@ def test_a_method_names_the_framework_and_libraries_that_it_uses(tmp_path):
     assert registry.describe("network", "svm")["libraries"]["scikit-learn"] == version("scikit-learn")
     methods = [("network", "vgg"), ("network", "svm"), ("fusion", "prune"), ("fusion", "vote")]
     assert [registry.describe(*method)["framework"] for method in methods] == ["keras", "", "keras", ""]
+
+
+def test_a_helper_package_with_a_compiled_module_keeps_nothing_between_repeats(tmp_path):
+    compiled = Path(xxhash._xxhash.__file__)
+    write(tmp_path / "lab/__init__.py", "import lab._xxhash\nKEPT = []\nlab._xxhash.xxh32()\n")
+    shutil.copy(compiled, tmp_path / "lab")
+    file = write(tmp_path / "plugins/mine.py", plugin("import lab", body="lab.KEPT.append(1); return lab.KEPT"))
+    code = (
+        f"from pathlib import Path\nregistry = Registry([Path({str(file)!r})])\n"
+        "print([len(registry.fresh('sampler', 'mine', {}).sample(None, None)) for _ in range(3)])"
+    )
+    assert elsewhere(code, tmp_path).strip() == "[1, 1, 1]"

@@ -3,7 +3,9 @@
 import gc
 import sys
 from collections.abc import Collection
-from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.abc import Loader
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from types import ModuleType
 
 import psutil
 
@@ -15,13 +17,37 @@ COLLECT_AFTER_BYTES = 50_000_000
 _bytes_after_collecting = 0
 
 
+class _Compiled(Loader):
+    """A compiled module cannot be loaded twice, so each new copy of its package is given the first one again."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleType] = {}
+
+    def keep(self, name: str, module: ModuleType) -> None:
+        self.modules[name] = module
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, origin=self.modules[name].__file__) if name in self.modules else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self.modules[spec.name]
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+_compiled = _Compiled()
+
+
 def import_again(plugin: Plugin, modules: Collection[str]) -> Plugin:
     """A new copy of a plugin. `modules` are the top-level names of its package and its helpers."""
     forgotten = {*modules, *(single_file.packages_of(plugin.file) if plugin.file else ())}
     for name in [name for name in sys.modules if name.partition(".")[0] in forgotten]:
-        compiled = str(getattr(sys.modules[name], "__file__", "")).endswith(tuple(EXTENSION_SUFFIXES))
-        if not compiled:
-            del sys.modules[name]
+        module = sys.modules.pop(name)
+        if str(getattr(module, "__file__", "")).endswith(tuple(EXTENSION_SUFFIXES)):
+            _compiled.keep(name, module)
     _free_old_copies()
     copy = from_entry_point(plugin.entry, plugin.name) if plugin.entry else from_file(plugin.file)  # type: ignore[arg-type]
     sys.path[:] = dict.fromkeys(sys.path)  # each copy may add the same folder again

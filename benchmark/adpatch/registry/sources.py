@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from adpatch._util.hashing import digest, file_digest
-from adpatch.errors import OptionError
+from adpatch.errors import InputError
 from adpatch.registry.imports import files_along, folders_added, imports, is_neighbour, neighbours_imported, reachable
 from adpatch.registry.libraries import build_of, installers_of
 from adpatch.registry.named_files import files_under
@@ -73,7 +73,7 @@ def _follow_imports(method_class: type, plugin: Plugin, installed: Sequence[Plug
             return []
         files = [file for place in places for file in files_under(place, hidden=False)]
         compiled = [file for file in files if file.name.endswith(tuple(EXTENSION_SUFFIXES))]
-        if places and (top in packages or not compiled):  # a compiled library cannot be imported twice
+        if places:
             code.modules.add(top)
         return files if top in packages else [*compiled, *(file for file in files if file.suffix == ".py")]
 
@@ -98,7 +98,7 @@ def _follow_imports(method_class: type, plugin: Plugin, installed: Sequence[Plug
     for file in code.files.keys() - beside:
         # Python keeps the old code, whose results would be stored as the new code's.
         if _as_imported.setdefault(file, code.files[file]) != code.files[file]:
-            raise OptionError("name", f"{file.name} of {plugin.origin} changed after it was imported; restart Python")
+            raise InputError(f"{file.name} of {plugin.origin} changed after it was imported; restart Python")
     return code
 
 
