@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pynvml
 import pytest
@@ -13,9 +14,11 @@ import stand_ins
 from adpatch._util.store import Store
 from adpatch.commands.doctor import basic
 from adpatch.errors import InputError
+from adpatch.execution.engine import Engine, Placement
 from adpatch.execution.workers import devices
 from adpatch.execution.workers.environment import card_variables
 from adpatch.execution.workers.local import open_pool, require_working
+from adpatch.suite.settings import Suite
 from stand_ins import GIB, PretendCard, pretend_nvml, pretend_training
 from toy_study import exit_code
 
@@ -259,3 +262,10 @@ def test_a_limit_on_any_enclosing_cgroup_counts(tmp_path, membership, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert min(devices._cgroup_limits(tmp_path)) == 700
+
+
+def test_a_study_that_ran_on_the_cpu_is_fitted_again_on_the_cpu(install, store):
+    assert install(PretendCard("GPU-a"))
+    last = SimpleNamespace(device="cpu", backend="tensorflow", workers=1)
+    engine = Engine(Suite(arms={"a": {"sampler": "whole"}}), store, Placement(), True, last)
+    assert (engine.device, engine.cards) == ("cpu", [])

@@ -93,6 +93,7 @@ def test_a_mask_gives_a_patch_a_piece_however_it_is_oriented(image):
     assert sample(image(mask)) == expected
     turned = nib.Nifti1Image(mask, BOX.affine).as_reoriented([[2, -1], [0, 1], [1, -1]])
     assert sample(image(turned.get_fdata(), turned.affine, "turned.nii")) == expected
+    assert sample(image(mask, name="pair.hdr")) == expected
     assert sample(image(mask), size=4) == [((13, 30, 42), (4, 4, 4)), ((68, 29, 39), (4, 4, 4))]
 
 

@@ -32,6 +32,8 @@ def values_and_gradients(layer, maps, upstream):
 @example(9, (6, 10, 9), 16, 40, 2, False)
 @example(1, (1, 1, 1), 32, 64, 2, False)
 @example(2, (9, 17, 3), 1, 8, 8, True)
+@example(2, (13, 7, 26), 1, 17, 5, False)
+@example(3, (1, 1, 1), 1, 3, 1, False)
 def test_conv_pool_has_the_values_and_gradients_of_stock_layers(count, shape, channels, filters, pool, background):
     import keras
 

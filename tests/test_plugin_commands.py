@@ -216,3 +216,8 @@ def test_a_fusion_must_take_features_of_any_lengths():
 
     with pytest.raises(ValueError, match=r"on features of lengths \(5, 12, 1, 30\)"):
         check(Stacked())
+
+
+def test_an_option_is_set_by_the_name_that_a_suite_gives_it(plugins):
+    write_sampler("pass", fields='size: int = __import__("pydantic").Field(alias="edge")')
+    assert plugins("test", "mine.py", "--set", "edge=8")[0] == 0

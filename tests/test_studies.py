@@ -9,6 +9,7 @@ import pytest
 
 from adpatch._util.store import Store
 from adpatch.errors import InputError
+from adpatch.execution.recording import find_recorded
 from adpatch.execution.shelf import studies_in
 from adpatch.execution.study import open_study
 from toy_study import TOY, assert_same_predictions, exit_code
@@ -140,7 +141,7 @@ def test_a_study_of_a_later_release_is_not_pruned(toy, capsys):
 def first_release(tmp_path, monkeypatch):
     """The archive holds a suite, the work folder that 0.1.0 wrote for it, and tables of its report."""
     with tarfile.open(Path(__file__).parent / "cases/study-0.1.0.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extractall(tmp_path)
     monkeypatch.chdir(tmp_path)
 
 
@@ -188,3 +189,22 @@ def test_a_study_that_the_first_release_wrote_opens(first_release, by):
     assert (study.folder / "predictions.csv").read_bytes() == predictions
     assert contents(Path("work/.store-v1/fits")) == fits
     assert exit_code("report", "old.yaml", "--work", "work", "--out", "other", "--set", "downsample=2") == 3
+
+
+def test_report_does_not_take_a_study_whose_covariates_differ(toy):
+    toy.change(repeats=1, arms={"a": TOY})
+    table = toy.use_maps(age=range(50, 90), sex=["F", None] * 20)
+    toy.train()
+    table.assign(age=table["age"] + 1).to_csv(toy.folder / "maps/corrected.csv", index=False)
+    with open_study(toy.suite, toy.folder / "maps/corrected.csv", toy.out, toy.work, training=False) as study:
+        assert find_recorded(study) is None
+    with open_study(toy.suite, None, toy.out, toy.work, training=False) as study:
+        assert find_recorded(study) is not None
+
+
+def test_report_does_not_take_a_capped_study_for_a_tuned_one(toy):
+    toy.change(repeats=1, arms={"a": TOY | {"per_repeat": {0: {"training": {"epochs": 900}}}}}, max_epochs=300)
+    toy.train()
+    for cap, found in ((300, True), ("null", False)):
+        with toy.open(f"max_epochs={cap}") as study:
+            assert bool(find_recorded(study)) == found

@@ -3,7 +3,7 @@ import pytest
 
 from adpatch.errors import InputError
 from adpatch.execution.study import open_study
-from adpatch.execution.tuning import _winners
+from adpatch.execution.tuning import _tuned_suite, _winners
 from adpatch.suite.settings import Arm
 from toy_study import TOY
 
@@ -54,3 +54,12 @@ def test_a_winning_dropout_is_not_rounded_where_the_default_is_a_whole_number():
         columns=["setting", "value", "accuracy"],
     )
     assert repr([_winners(arm, scores)[setting] for setting in ("dropout", "batch_size")]) == "[0.3, 12]"
+
+
+def test_tuning_a_second_arm_leaves_the_first_as_it_was_tuned(toy):
+    earlier = {"sampler": "whole", "fusion": "none", "per_repeat": {0: {"training": {"learning_rate": 0.5}}}}
+    toy.change(arms={"earlier": earlier, "baseline": {"sampler": "whole", "fusion": "none"}}, training={"patience": 50})
+    with toy.open() as study:
+        arms = _tuned_suite(study.suite, {0: {"learning_rate": 0.1}}, {0: "f00"})["arms"]
+    assert arms["earlier"]["per_repeat"] == {0: {"training": {"learning_rate": 0.5}}}
+    assert arms["baseline"]["per_repeat"][0]["training"] == {"learning_rate": 0.1}

@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from adpatch.commands.options import WORK, Data, Out, Settings, SuiteName, WorkFolder
+from adpatch.commands.options import Data, Out, Settings, SuiteName, WorkFolder
+from adpatch.execution import DEFAULT_WORK
 
 if TYPE_CHECKING:
     from adpatch.execution.study import Study
 
 
 def check(
-    suite: SuiteName, data: Data = None, out: Out = None, work: WorkFolder = WORK, settings: Settings = None
+    suite: SuiteName, data: Data = None, out: Out = None, work: WorkFolder = DEFAULT_WORK, settings: Settings = None
 ) -> None:
     """Read and check the cohort; train nothing."""
     from adpatch._util.console import say

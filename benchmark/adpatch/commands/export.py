@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from adpatch.commands.options import WORK, Data, Device, Jobs, Settings, SuiteName, WorkFolder, placement
+from adpatch.commands.options import Data, Device, Jobs, Settings, SuiteName, WorkFolder, placement
+from adpatch.execution import DEFAULT_WORK
 
 
 def export(
@@ -14,7 +15,7 @@ def export(
     model_dir: Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A new or an empty folder.")],
     repeat: Annotated[int, typer.Option(metavar="N", help="Which repeat's model, counting from 0.")] = 0,
     data: Data = None,
-    work: WorkFolder = WORK,
+    work: WorkFolder = DEFAULT_WORK,
     settings: Settings = None,
     device: Annotated[Device, typer.Option(help="Whose fits to export; `auto` is the last run's.")] = Device.auto,
     jobs: Jobs = None,

@@ -35,7 +35,6 @@ Jobs = Annotated[int | None, typer.Option(help="Worker processes.", show_default
 On = Annotated[Executor, typer.Option(help="Where the jobs run.")]
 Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do only share I of N, counting from 0.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an edited or more complete report, or another cohort's.")]
-WORK = Path(".adpatch")
 
 
 def placement(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adpatch.commands import options
+from adpatch.execution import DEFAULT_WORK
 
 if TYPE_CHECKING:
     from adpatch.execution.study import Study
@@ -16,7 +17,7 @@ def plan(
     suite: options.SuiteName,
     data: options.Data = None,
     out: options.Out = None,
-    work: options.WorkFolder = options.WORK,
+    work: options.WorkFolder = DEFAULT_WORK,
     settings: options.Settings = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     measure: Annotated[bool, typer.Option("--measure", help="Time short fits, to estimate the whole run.")] = False,

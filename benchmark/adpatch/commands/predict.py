@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from adpatch.commands.options import Device
+from adpatch.execution import BLOCK_MM
 
 SET_HELP = "`cohort.KEY` as in a suite, or a `network.KEY` or `fusion.KEY` that the model asks for."
 
@@ -17,7 +18,9 @@ def predict(
     explain: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write each person's occlusion map, with a picture.")
     ] = None,
-    block_mm: Annotated[float, typer.Option(metavar="MM", help="The side of the blocks that --explain hides.")] = 12,
+    block_mm: Annotated[
+        float, typer.Option(metavar="MM", help="The side of the blocks that --explain hides.")
+    ] = BLOCK_MM,
     plugins: Annotated[
         list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="A single-file plugin of the model.")
     ] = None,

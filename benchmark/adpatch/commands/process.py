@@ -4,32 +4,11 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from typing import Any, TextIO
+from typing import Any
 
-
-class _Closable:
-    """An output whose reader may leave, as `head` does. The command goes on, and keeps its own exit code."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-    def write(self, text: str) -> int:
-        self._unless_closed(lambda: self.stream.write(text))
-        return len(text)
-
-    def flush(self) -> None:
-        self._unless_closed(self.stream.flush)
-
-    def _unless_closed(self, action: Callable[[], object]) -> None:
-        try:
-            action()
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
+from adpatch._util.closable import Closable
 
 
 @contextmanager
@@ -38,7 +17,7 @@ def well_behaved() -> Iterator[None]:
     with ExitStack() as stack:
         for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
             if stream is not None:
-                closable: Any = _Closable(stream)
+                closable: Any = Closable(stream)
                 stack.enter_context(redirect(closable))
                 stack.callback(closable.flush)
         if threading.current_thread() is threading.main_thread():

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from adpatch.commands.options import WORK, WorkFolder
+from adpatch.commands.options import WorkFolder
 from adpatch.errors import InputError
+from adpatch.execution import DEFAULT_WORK
 
 
 def prune(
     studies: Annotated[list[str] | None, typer.Argument(metavar="[STUDY]...", help="Studies to delete.")] = None,
-    work: WorkFolder = WORK,
+    work: WorkFolder = DEFAULT_WORK,
     features: Annotated[
         bool, typer.Option("--features", help="Also delete all features: reports survive, but a new fusion retrains.")
     ] = False,

@@ -4,16 +4,17 @@ from typing import Annotated
 
 import typer
 
-from adpatch.commands.options import SUITE_HELP, WORK, Data, Device, Force, Out, Settings, WorkFolder, placement
+from adpatch.commands.options import SUITE_HELP, Data, Device, Force, Out, Settings, WorkFolder, placement
 from adpatch.commands.run import show
 from adpatch.errors import InputError
+from adpatch.execution import DEFAULT_WORK
 
 
 def report(
     suite: Annotated[str | None, typer.Argument(metavar="SUITE", help=SUITE_HELP)] = None,
     data: Data = None,
     out: Out = None,
-    work: WorkFolder = WORK,
+    work: WorkFolder = DEFAULT_WORK,
     settings: Settings = None,
     study: Annotated[
         str | None, typer.Option(metavar="NAME", help="A study that `prune` lists. It needs no suite and no data.")

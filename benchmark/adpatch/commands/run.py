@@ -6,6 +6,7 @@ import typer
 
 from adpatch.commands import options
 from adpatch.errors import IncompleteError
+from adpatch.execution import DEFAULT_WORK
 
 if TYPE_CHECKING:
     from adpatch.execution.runner import Outcome
@@ -15,7 +16,7 @@ def run(
     suite: options.SuiteName,
     data: options.Data = None,
     out: options.Out = None,
-    work: options.WorkFolder = options.WORK,
+    work: options.WorkFolder = DEFAULT_WORK,
     settings: options.Settings = None,
     only: Annotated[list[str] | None, typer.Option(metavar="ARM", help="Train only this arm.")] = None,
     device: options.DeviceOption = options.Device.auto,

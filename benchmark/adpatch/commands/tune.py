@@ -5,13 +5,14 @@ from typing import Annotated
 import typer
 
 from adpatch.commands import options
+from adpatch.execution import DEFAULT_WORK
 
 
 def tune(
     suite: options.SuiteName,
     data: options.Data = None,
     out: options.Out = None,
-    work: options.WorkFolder = options.WORK,
+    work: options.WorkFolder = DEFAULT_WORK,
     settings: options.Settings = None,
     device: options.DeviceOption = options.Device.auto,
     jobs: options.Jobs = None,

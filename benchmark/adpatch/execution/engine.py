@@ -56,7 +56,7 @@ class Engine:
             if self.device == "auto":
                 self.device = "gpu" if self.cluster.gpus else "cpu"
         elif training or self.device == "auto":
-            cards = devices.find_cards(placement.device, insist=training and not suite.is_rehearsal)
+            cards = devices.find_cards(self.device, insist=training and not suite.is_rehearsal)
             self.device = "gpu" if cards else "cpu"
             self.cards = cards if training else []
         self.backend = chosen_backend(last.backend if last else "tensorflow")

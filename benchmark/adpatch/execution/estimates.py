@@ -296,9 +296,4 @@ def _share(part: Part, share: float) -> Part:
     count = max(round(share * len(part.rows)), min(2, len(part.rows)))
     # Evenly through the subjects in order of their labels, so that both classes are there.
     order = np.argsort(part.labels or part.rows, kind="stable")
-    kept = order[np.linspace(0, len(order) - 1, count).round().astype(int)]
-
-    def take(values: list[Any]) -> list[Any]:
-        return [values[i] for i in kept] if values else []
-
-    return Part(part.volumes, take(part.rows), {k: take(v) for k, v in part.covariates.items()}, take(part.labels))
+    return part.subset(order[np.linspace(0, len(order) - 1, count).round().astype(int)].tolist())

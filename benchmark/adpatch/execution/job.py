@@ -1,5 +1,6 @@
 """A job, as plain values: one repeat of one sampler's patches and one network, with every fusion that uses them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,15 @@ class Part:
     rows: list[int]
     covariates: dict[str, list[Any]]
     labels: list[int]
+
+    def subset(self, places: Sequence[int]) -> "Part":
+        """The subjects at these places of this part."""
+
+        def take(values: list[Any]) -> list[Any]:
+            return [values[place] for place in places] if values else []
+
+        covariates = {name: take(values) for name, values in self.covariates.items()}
+        return Part(self.volumes, take(self.rows), covariates, take(self.labels))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 
 MEASURES = ("seconds", "peak_memory_mb", "calibration_gflops", "work_gflop", "warm_up_fits")
 CALIBRATION_SHARE = 0.02  # of the fit's own time
-CALIBRATION_SECONDS = 0.008, 1.0  # the least and the most
+CALIBRATION_SECONDS = 0.003, 1.0  # the least and the most
 
 _kinds_seen: set[Hashable] = set()
 

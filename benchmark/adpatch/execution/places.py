@@ -8,9 +8,8 @@ import psutil
 
 from adpatch._util.console import say
 from adpatch.errors import InputError
+from adpatch.execution import DEFAULT_WORK
 from adpatch.suite.settings import Suite
-
-DEFAULT_WORK = Path(".adpatch")
 
 
 def folders_of(suite: Suite, out: str | Path | None, work: str | Path | None) -> tuple[Path, Path]:

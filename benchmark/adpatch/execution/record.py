@@ -4,6 +4,7 @@ The record and the store are all that a report needs. So a study opens without i
 has happened to the training code since.
 """
 
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from pydantic import BaseModel
 
 from adpatch._util.store import replacing
 from adpatch.analysis.results import ArmSize, Layer
-from adpatch.cohort.people import Cohort
+from adpatch.cohort.people import COVARIATES, Cohort
 from adpatch.contracts import Patch
 from adpatch.execution.shelf import FORMAT, read_json, write_json
 from adpatch.suite.settings import Suite
@@ -74,9 +75,20 @@ class Record(BaseModel):
 
     def has_design_of(self, suite: Suite) -> bool:
         """Whether the study ran all of the suite's arms, with the suite's settings."""
+        if any(arm.per_repeat for arm in suite.arms.values()) and self.settings["max_epochs"] != suite.max_epochs:
+            return False  # the cap is part of an arm's own training settings, but not of those that were tuned
         # Validated again, so that a setting which a later release adds has its default on both sides.
         recorded, wanted = design_of(Suite.model_validate(self.design)), design_of(suite)
         return recorded | {"arms": {name: recorded["arms"].get(name) for name in wanted["arms"]}} == wanted
+
+    def has_cohorts(self, datasets: Sequence[Dataset]) -> bool:
+        """Whether the study had these people, with the same maps, labels and covariates."""
+
+        def facts(fingerprint: str, subjects: pd.DataFrame) -> tuple[str, str]:
+            return fingerprint, subjects.reindex(columns=["subject", *COVARIATES]).to_csv(index=False)
+
+        recorded = [facts(each["fingerprint"], pd.DataFrame(each["tables"]["subjects"])) for each in self.cohorts]
+        return recorded == [facts(dataset.fingerprint, dataset.cohort.subjects) for dataset in datasets]
 
     def datasets(self, folder: Path, store_root: Path) -> list[Dataset]:
         with np.load(folder / "means.npz") as means:

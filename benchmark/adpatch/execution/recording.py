@@ -68,7 +68,6 @@ def new_inventory(
 
 def find_recorded(study: Study) -> tuple[Shelved, Record] | None:
     """The latest stored study of this design on these cohorts, whatever software made it."""
-    cohorts = [dataset.fingerprint for dataset in study.datasets]
     device, backend = study.placement.device, os.environ.get("KERAS_BACKEND")
     for shelved in reversed(study.earlier):
         if device not in ("auto", shelved.inventory.device) or (backend and backend != shelved.inventory.backend):
@@ -76,7 +75,7 @@ def find_recorded(study: Study) -> tuple[Shelved, Record] | None:
         record = read_record(shelved.folder)
         if (
             record
-            and [cohort["fingerprint"] for cohort in record.cohorts] == cohorts
+            and record.has_cohorts(study.datasets)
             and record.given_splits == _given_splits(study)
             and record.has_design_of(study.written)
         ):

@@ -99,7 +99,8 @@ def run_study(study: Study, only: Sequence[str] = (), force: bool = False) -> Ou
         )
         check()
         if only:
-            check(complete=study.pending(study.jobs()) <= study.pending(study.jobs(arms)))
+            chosen = {fit.key for job in study.jobs(arms) for fit in job.fits}
+            check(complete=study.pending(study.jobs()) <= chosen)
         return publish(gather(*train_study(study, arms)), study.out, force, arms)
     train_study(study, arms)
     if left := study.pending(study.share(study.jobs(arms))):
@@ -112,11 +113,11 @@ def train_study(study: Study, arms: Sequence[str] = ()) -> tuple[Shelved, list[F
     """Records the study and then trains it, so that even a run that is killed keeps its fits from being pruned."""
     jobs = study.jobs(arms)
     pending = study.pending(jobs)
-    study.choose_workers(jobs, pending)
+    left = study.choose_workers(jobs, pending)
     explain_outdated(study, pending)
     shelved = record_run(study, pending)
     say(f"Study: {shelved.name}")
-    return shelved, study.train(jobs, pending)
+    return shelved, study.train(jobs, pending, left)
 
 
 def gather(shelved: Shelved, failures: Sequence[Failure] = (), presented_as: Suite | None = None) -> Results:

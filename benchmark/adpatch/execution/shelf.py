@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 import pandas as pd
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from adpatch._util.hashing import digest
 from adpatch._util.store import FOLDER, Store, locked, replacing
@@ -121,7 +121,7 @@ def read_json(path: Path, model: type[Stored]) -> Stored:
         if values["format"] > FORMAT:
             raise InputError(f"{path}: a later release wrote this study; upgrade, or give another --work")
         return model.model_validate(values)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: is damaged; restore it, or delete its folder and run the suite again") from error
 
 

@@ -188,13 +188,10 @@ class Study:
         left = self.choose_workers(jobs, pending)
         return measured_seconds(left, pending, self.sizes, self.engine.workers, self.engine.pool.map)
 
-    def train(self, jobs: Sequence[Job], pending: set[str]) -> list[Failure]:
-        """Trains the pending fits of this shard's share of the jobs, and stops the workers."""
-        engine, left = self.engine, self.choose_workers(jobs, pending)
-        networks, where = (
-            self.networks_among(self.share(jobs)),
-            "" if engine.cluster else f" on {engine.workers} workers",
-        )
+    def train(self, jobs: Sequence[Job], pending: set[str], left: Sequence[Job]) -> list[Failure]:
+        """Trains the jobs that `choose_workers` returned, `left`, and stops the workers."""
+        engine, networks = self.engine, self.networks_among(self.share(jobs))
+        where = "" if engine.cluster else f" on {engine.workers} workers"
         say(
             f"Work: {len(networks):,} networks, of which {len(networks & pending):,} are left to fit, "
             f"in {len(left):,} jobs{where}"

@@ -57,7 +57,8 @@ def tune_study(study: Study, dry_run: bool = False) -> pd.DataFrame | None:
     shelved = new_inventory(study, "tune", planned, jobs)
     shelve_first_release(study.folder)
     shelved.save()
-    failures = study.train(jobs, study.pending(jobs))
+    pending = study.pending(jobs)
+    failures = study.train(jobs, pending, study.choose_workers(jobs, pending))
     # A value that diverges has merely lost.
     diverged = {key for failure in failures if failure.diverged for key in failure.keys}
     if left := study.pending(study.share(jobs)) - diverged:
@@ -147,12 +148,16 @@ def _winners(arm: Arm, scores: pd.DataFrame) -> dict[str, Any]:
 
 
 def _tuned_suite(suite: Suite, winners: dict[int, dict[str, Any]], tested_on: dict[int, str]) -> dict[str, Any]:
-    """As in the paper, arms with the same network take over the winners, but keep their own epochs."""
+    """As in the paper, arms with the same network take over the winners. The epochs need the same sampler too."""
     tuned = suite.arms[suite.tune.arm]
     values = suite.model_dump(mode="json", exclude={"extends", "rehearsal"})
     if suite.split.file:
         values["split"]["file"] = str(suite.path(suite.split.file, "split", "file"))
     for name, arm in suite.arms.items():
+        if arm.per_repeat:  # tuned before. A key that it does not give must stay unset, or it would override the arm's
+            own = {repeat: each.model_dump(mode="json", exclude_unset=True) for repeat, each in arm.per_repeat.items()}
+            values["arms"][name]["per_repeat"] = own
+            continue
         shared = {key for key, value in _settings(arm).items() if _settings(tuned).get(key) == value}
         shared -= set() if arm.sampler == tuned.sampler else {"epochs"}
         if arm.network.name != tuned.network.name or not shared:

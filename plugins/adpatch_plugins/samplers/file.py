@@ -8,7 +8,7 @@ from adpatch_plugins.samplers.coordinates import read_patches
 from adpatch_plugins.samplers.layout import Size, require_fit
 from adpatch_plugins.samplers.regions import read_regions
 
-IMAGES = (".nii", ".nii.gz", ".mgh", ".mgz")
+IMAGES = (".nii", ".nii.gz", ".hdr", ".img", ".mgh", ".mgz")
 
 
 class File(adpatch.Sampler):

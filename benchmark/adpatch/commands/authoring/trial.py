@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from adpatch.commands.authoring.targets import Candidate, candidates
 from adpatch.contracts import Method
@@ -23,7 +24,7 @@ def try_out(target: str, settings: Sequence[str]) -> bool:
     """Prints a verdict for each method, and returns whether all passed."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     found = candidates(target)
-    options = _options(settings, {option for each in found for option in each.method.model_fields})
+    options = _options(settings, {option for each in found for option in _fields(each.method)})
     with tempfile.TemporaryDirectory() as folder:
         methods, problems = [], []
         for each in found:
@@ -38,6 +39,11 @@ def try_out(target: str, settings: Sequence[str]) -> bool:
     return all(passed)
 
 
+def _fields(method: type[Method]) -> dict[str, FieldInfo]:
+    """A method's options, by the names that a suite gives them."""
+    return {field.alias or name: field for name, field in method.model_fields.items()}
+
+
 def _options(settings: Sequence[str], known: set[str]) -> dict[str, Any]:
     options: dict[str, Any] = merge(Document(), *map(read_setting, settings)).values
     if unknown := [option for option in options if option not in known]:
@@ -49,8 +55,8 @@ def _options(settings: Sequence[str], known: set[str]) -> dict[str, Any]:
 
 def _create(candidate: Candidate, options: dict[str, Any], folder: Path) -> Method:
     method, title = candidate.method, f"{candidate.kind} {candidate.name}"
-    given = {option: value for option, value in options.items() if option in method.model_fields}
-    required = {option for option, field in method.model_fields.items() if field.is_required()}
+    given = {option: value for option, value in options.items() if option in _fields(method)}
+    required = {option for option, field in _fields(method).items() if field.is_required()}
     try:
         if required - set(given) and hasattr(method, "example_options"):
             given = method.example_options(folder) | given

@@ -131,13 +131,8 @@ def _workers(study: Study, all_jobs: Sequence[Job], folder: Path) -> Section:
 
 def _shortened(job: Job) -> Job:
     def fewer(part: Part) -> Part:
-        kept = np.linspace(0, len(part.rows) - 1, min(SHORT_SUBJECTS, len(part.rows))).astype(int)
-
-        def take(values: list[Any]) -> list[Any]:
-            return [values[i] for i in kept] if values else []
-
-        covariates = {name: take(values) for name, values in part.covariates.items()}
-        return replace(part, rows=take(part.rows), labels=take(part.labels), covariates=covariates)
+        count = len(part.rows)
+        return part.subset(np.linspace(0, count - 1, min(SHORT_SUBJECTS, count)).astype(int).tolist())
 
     def shorter(fit: Fit) -> Fit:
         training = fit.recipe.training.model_copy(update={"epochs": SHORT_EPOCHS})

@@ -14,11 +14,10 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
-from adpatch.suite.settings import Box
+from adpatch.commands.prepare.picture import OUTPUT_GRID
 from adpatch.volumes.nifti import read_image
 from adpatch.volumes.template import template_path
 
-OUTPUT_GRID = Box(shape=(121, 145, 121), first_voxel_mm=(90, -126, -72))  # CAT12's, as in the paper
 RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
 HEAD_CENTRE_MM = np.array([0, -20, 30])  # in MNI space, of the top `HEAD_TOP_MM` of a head
 HEAD_TOP_MM = 120

@@ -1,6 +1,7 @@
 """Unpacks zip and tar archives of scans."""
 
 import lzma
+import os
 import re
 import shutil
 import tarfile
@@ -26,12 +27,25 @@ def unpack(archive: Path, folder: Path) -> None:
                 for member in tar:
                     if member.isfile():
                         _check_room(member.size, folder)
-                        tar.extract(member, folder, filter="data")
+                        _extract(tar, member, folder)
                 while tar.fileobj.read(2**20):  # the checksum is at the end
                     pass
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
         cause = str(error).partition("\n")[0].rstrip(":")
         raise ScanError(f"it cannot be unpacked ({cause}); download it again, or unpack it yourself") from error
+
+
+def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """The Python of Debian 12, and so of the image, lacks the filters that make `tar.extract` safe."""
+    target = (folder / member.name.lstrip("/")).resolve()
+    if not target.is_relative_to(folder.resolve()):
+        raise tarfile.TarError(f"{member.name} would land outside the destination")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    content = tar.extractfile(member)
+    assert content is not None
+    with target.open("wb") as file:
+        shutil.copyfileobj(content, file)
+    os.utime(target, (member.mtime, member.mtime))
 
 
 def _check_room(size: int, folder: Path) -> None:

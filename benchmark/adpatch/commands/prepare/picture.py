@@ -11,7 +11,7 @@ from adpatch.volumes.grid import Upright, into_box
 from adpatch.volumes.nifti import read_image
 from adpatch.volumes.template import template_path
 
-VIEW = Box(shape=(121, 145, 121), first_voxel_mm=(90, -126, -72))
+OUTPUT_GRID = Box(shape=(121, 145, 121), first_voxel_mm=(90, -126, -72))  # CAT12's, as in the paper
 SLICES = ((0, -26), (0, 4), (1, -21), (1, -55), (2, -14), (2, 24))  # an axis and a place on it, in mm
 
 
@@ -40,10 +40,10 @@ def draw_quality(grey: Path, anatomy: Path | None, title: str, path: Path) -> No
 
 def _in_view(path: Path) -> np.ndarray:
     image = Upright.of(read_image(path))
-    return into_box(np.nan_to_num(image.voxels), image.grid, VIEW, 0)
+    return into_box(np.nan_to_num(image.voxels), image.grid, OUTPUT_GRID, 0)
 
 
 def _slice(volume: np.ndarray, axis: int, mm: float) -> np.ndarray:
     """With the left hemisphere on the left."""
-    plane = volume.take(round((mm - VIEW.affine[axis, 3]) / VIEW.affine[axis, axis]), axis)
+    plane = volume.take(round((mm - OUTPUT_GRID.affine[axis, 3]) / OUTPUT_GRID.affine[axis, axis]), axis)
     return (plane[::-1] if axis else plane).T

@@ -132,10 +132,7 @@ def _not_t1(place: Place) -> str | None:
 
 
 def _image(place: Place) -> Scan:
-    files = [place.path]
-    if place.path.suffix == ".img":
-        files.append(place.path.with_suffix(".hdr"))
-    return Scan(tuple(files), False, str(place.origin), place.target.parent, IMAGE_SUFFIX.sub("", place.path.name))
+    return Scan((place.path,), False, str(place.origin), place.target.parent, IMAGE_SUFFIX.sub("", place.path.name))
 
 
 def _dicom_stem(place: Place, first_file: str) -> str:

@@ -149,6 +149,8 @@ class _Export:
                     f"written. The `state` or the restore() of '{network.name}' or '{fusion.name}' loses something; "
                     "`adpatch-bench plugins test` shows which."
                 )
+            if self_test is None:
+                say("Warning: The method cannot score the mean map, so `predict` will not notice if its code changes.")
             write_description(draft, description.model_copy(update={"self_test": self_test}))
         say(f"The model gives the run's probabilities for its {len(self.tested)} test subjects.")
 

@@ -18,6 +18,7 @@ from adpatch.cohort.assemble import load_unlabelled
 from adpatch.cohort.people import Cohort
 from adpatch.contracts import Settings
 from adpatch.errors import IncompleteError, InputError, OptionError, is_disk_full
+from adpatch.execution import BLOCK_MM
 from adpatch.execution.engine import Placement
 from adpatch.execution.keys import chosen_backend, software
 from adpatch.execution.models.folder import COPY_AGAIN, Description, Origin, SavedMethod, read_description
@@ -34,10 +35,8 @@ from adpatch.suite.reader import Document
 from adpatch.suite.settings import MethodChoice
 from adpatch.volumes.array import row_reader
 from adpatch.volumes.build import load_dataset
-from adpatch.volumes.checks import mark_outliers
 from adpatch.volumes.dataset import Dataset
 
-BLOCK_MM = 12.0
 HEADER = b"subject,probability\n"
 NAMED = 5  # people in one message
 SELF_TEST_WITHIN = {"float32": 1e-3, "tensorfloat32": 1e-2}  # allows for another device than the one that trained
@@ -311,9 +310,7 @@ def _read_maps(cohort: Cohort, description: Description, settings: CohortSetting
     say(f"Data: {len(subjects)} {'map' if len(subjects) == 1 else 'maps'}, one for each person")
     for reason, items in exclusions.groupby("reason", sort=False)["item"]:
         say(f"Not used: {_some(items)}: {reason}")
-    _, about_outliers = mark_outliers(subjects)  # they point to a run's work folder, so the people are named instead
-    warnings = [warning for warning in dataset.warnings if warning not in about_outliers]
-    warnings += _differences(description.training_maps, Origin.of(dataset))
+    warnings = [*dataset.warnings, *_differences(description.training_maps, Origin.of(dataset))]
     if subjects["outlier"].any():
         warnings.append(f"The maps of {_some(subjects['subject'][subjects['outlier']])} are unusual; look at them.")
     for warning in warnings:

@@ -11,13 +11,15 @@ from typing import NoReturn
 
 import psutil
 
+from adpatch._util.closable import Closable
+
 
 def main() -> None:
     descriptor, log, parent = map(int, sys.argv[1:])
     connection = Connection(descriptor)
     threading.Thread(target=_follow_parent, args=[parent], daemon=True).start()
     # A plugin's prints reach the user, while the chatter of native libraries goes to the log.
-    sys.stdout = sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
+    sys.stdout = sys.stderr = Closable(os.fdopen(os.dup(2), "w", buffering=1))
     for standard in (1, 2):
         os.dup2(log, standard)
     # Nothing may wait for a keyboard. Stdin is empty, and reading the terminal fails instead of pausing the process.

@@ -21,7 +21,7 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """An array, not yet filled, that starts on a cache line. A vector then loads in one access."""
     memory = np.empty(prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     # A small step makes dozens of arrays, and `memory.ctypes` takes five times as long to give the address.
-    return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE)
+    return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory.data)) % CACHE_LINE)
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba import float32, int32, intp
-from numba.types import UniTuple
+from numba.core.types import UniTuple
 
 from adpatch.training.kernels.arrays import aligned
 from adpatch.training.kernels.compiler import helper, kernel, reads, writes
