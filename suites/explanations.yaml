@@ -1,4 +1,4 @@
-# The paper's explanations of its results, on planted atrophy. It needs no data. See docs/explanations.md.
+# The paper's explanations of its results, on planted atrophy. It needs no data. See docs/planted.md.
 extends: planted
 title: The paper's explanations, on planted atrophy
 synthetic: {pattern: focal}  # the explanations suppose a disease that sits in a few places
@@ -16,7 +16,6 @@ arms:
 tables:
   shape: {title: Cubes against slabs of about equal volume, arms: [grid, slabs]}
   size: {title: Patch size, arms: [small, grid, large]}
-  half:
-    title: Half the training set
-    arms: [small-half, grid-half, large-half]
-    against: {small-half: small, grid-half: grid, large-half: large}
+  small-loss: {title: Small cubes on half the training set, arms: [small-half], reference: small}
+  grid-loss: {title: Middle cubes on half the training set, arms: [grid-half], reference: grid}
+  large-loss: {title: Large cubes on half the training set, arms: [large-half], reference: large}

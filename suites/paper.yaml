@@ -6,7 +6,7 @@ title: Patchwise sampling strategies for 3D CNN classification of Alzheimer's di
 # An epoch on half the people has about half the steps, so those arms get more epochs.
 rehearsal:
   max_epochs: 100
-  training: {epochs: 22}
+  training: {epochs: 22, batch_size: 10}
   fusion_training: {epochs: 40, patience: 8, batch_size: 12}
   arms:
     cubic24: &many {training: {epochs: 8}}
@@ -17,7 +17,7 @@ rehearsal:
     cubic64-half: *some-half
     roi64: &few {training: {epochs: 60, patience: null}}  # a network can stay at chance for long before it learns
     baseline: *few
-    roi64-half: &few-half {training: {epochs: 100, patience: null}}
+    roi64-half: &few-half {training: {epochs: 100, patience: null, batch_size: 8}}
     baseline-half: *few-half
 
 arms:

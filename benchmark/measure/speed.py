@@ -99,13 +99,13 @@ def compare(case: str, release: Path, folder: Path, arguments: argparse.Namespac
     """Each program's figures."""
     ours, fits = run(Path(sys.executable), folder / "ours", case, arguments.epochs)
     figures = {"this code": ours, "0.1.0": run(release, folder / "release", case, arguments.epochs, PYTHONPATH="")[0]}
-    # Without AVX-512, the plain script falls to a reference kernel of oneDNN, and would run for hours.
+    # The plain script has TensorFlow's defaults. With oneDNN held to AVX2, it would run for hours.
     if not (arguments.avx2 or arguments.no_yardstick):
         networks = fits[fits["stage"] == "network"]
         first = networks.iloc[0]
         arm = {"shape": first["shape"], "first_pool": int(first["first_pool"]), "subjects": first["subjects"]}
         arm |= {"patches": len(networks), "epochs": 2}
-        seconds = json.loads(call(sys.executable, HERE / "yardstick.py", json.dumps(arm), TF_ENABLE_ONEDNN_OPTS="1"))
+        seconds = json.loads(call(sys.executable, HERE / "yardstick.py", json.dumps(arm)))
         figures["plain Keras"] = dict(zip(("epoch", "epoch CPU"), seconds, strict=True))
     print(case, json.dumps(figures), file=sys.stderr, flush=True)
     return figures
