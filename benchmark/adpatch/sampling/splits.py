@@ -1,6 +1,8 @@
 """Who is trained, validated and tested on in each repeat. Subjects are rows of the cohort, which is in ID order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from math import floor
 
 import numpy as np
@@ -72,18 +74,29 @@ def match(volumes: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarr
 
 
 def _distances(voxels: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The sum of absolute differences between each subject of `first` and each of `second`.
-
-    It goes through the voxels in blocks that stay in the CPU's cache, and uses |a - b| = a + b - 2 min(a, b).
-    """
+    """The sum of absolute differences between each subject of `first` and each of `second`."""
     distances = np.zeros((len(first), len(second)))
     width = max(VALUES_IN_CACHE // len(second), 256)
     for start in range(0, voxels.shape[1], width):
-        ones, others = voxels[first, start : start + width], voxels[second, start : start + width]
-        summing, smallest = np.ones(others.shape[1], np.float32), np.empty_like(others)
-        shared = np.array([np.minimum(one, others, out=smallest) @ summing for one in ones], float)
-        distances += ones.sum(axis=1, dtype=float)[:, None] + others.sum(axis=1, dtype=float) - 2 * shared
+        blocks = (np.ascontiguousarray(voxels[rows, start : start + width]) for rows in (first, second))
+        _compiled(_add_distances)(*blocks, distances)
     return distances
+
+
+def _add_distances(ones: np.ndarray, others: np.ndarray, distances: np.ndarray) -> None:
+    for row in range(len(ones)):
+        for column in range(len(others)):
+            total = np.float32(0)
+            for voxel in range(ones.shape[1]):
+                total += abs(ones[row, voxel] - others[column, voxel])
+            distances[row, column] += total
+
+
+@cache
+def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+    import numba  # here, since most commands match nothing
+
+    return numba.njit(fastmath={"reassoc"})(function)  # a sum in any order can use vector registers
 
 
 def _rounded(count: float) -> int:
