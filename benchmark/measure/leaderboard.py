@@ -54,12 +54,8 @@ def section(pattern: str, folder: Path) -> str:
 
 
 def page() -> str:
-    folders = {pattern: ROOT / f"reports/published/planted-{pattern}" for pattern in PATTERNS}
-    parts = [INTRODUCTION]
-    if absent := [f"`{pattern}`" for pattern, folder in folders.items() if not folder.exists()]:
-        parts.append(f"These patterns have no published report yet: {', '.join(absent)}.\n")
-    parts += [section(pattern, folder) for pattern, folder in folders.items() if folder.exists()]
-    return "\n".join([*parts, ENDING])
+    sections = [section(pattern, ROOT / f"reports/published/planted-{pattern}") for pattern in PATTERNS]
+    return "\n".join([INTRODUCTION, *sections, ENDING])
 
 
 if __name__ == "__main__":
