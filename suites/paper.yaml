@@ -6,18 +6,18 @@ title: Patchwise sampling strategies for 3D CNN classification of Alzheimer's di
 # An epoch on half the people has about half the steps, so those arms get more epochs.
 rehearsal:
   max_epochs: 100
-  training: {epochs: 22, batch_size: 10}
+  training: {epochs: 18}
   fusion_training: {epochs: 40, patience: 8, batch_size: 12}
   arms:
-    cubic24: &many {training: {epochs: 8}}
-    cubic32: *many
-    cubic24-half: &many-half {training: {epochs: 15}}
-    cubic32-half: *many-half
+    cubic24: {training: {epochs: 6}, fusion_training: {epochs: 18}}
+    cubic32: {training: {epochs: 8}}
+    cubic24-half: {training: {epochs: 12}, fusion_training: {epochs: 30}}
+    cubic32-half: {training: {epochs: 15}}
     cubic48-half: &some-half {training: {epochs: 40}}
     cubic64-half: *some-half
-    roi64: &few {training: {epochs: 60, patience: null}}  # a network can stay at chance for long before it learns
+    roi64: &few {training: {epochs: 45, patience: null}}  # a network can stay at chance for long before it learns
     baseline: *few
-    roi64-half: &few-half {training: {epochs: 100, patience: null, batch_size: 8}}
+    roi64-half: &few-half {training: {epochs: 100, patience: null}}
     baseline-half: *few-half
 
 arms:
