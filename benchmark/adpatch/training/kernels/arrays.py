@@ -20,7 +20,7 @@ _helpers = ThreadPoolExecutor(thread_name_prefix="kernel")
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """An array, not yet filled, that starts on a cache line. A vector then loads in one access."""
     memory = np.empty(prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    # A small step makes dozens of arrays, and `memory.ctypes` takes five times as long to give the address.
+    # A small step makes dozens of arrays, and `memory.ctypes` builds a Python object for each.
     return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory.data)) % CACHE_LINE)
 
 

@@ -111,7 +111,7 @@ def repeat(_: Any, number: Any, like: Any) -> Any:
 
 @intrinsic
 def copy(_: Any, source: Any, target: Any, count: Any) -> Any:
-    """Does `target[:count] = source[:count]` for float32 values. On short rows, a loop is three times as slow."""
+    """Does `target[:count] = source[:count]` for float32 values."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
         cgutils.raw_memcpy(builder, values[1], values[0], values[2], itemsize=4)
