@@ -27,6 +27,16 @@ class Mine(adpatch.Sampler):
 def adpatch_samplers():
     return {{"{name}": Mine}}
 """
+LOOP_AT_THE_TOP = """
+import sys
+from pathlib import Path
+for folder in ("lib", "more"):
+    sys.path.insert(0, str(Path(__file__).parents[1] / folder))
+try:
+    import stranger_that_is_optional
+except ImportError:
+    pass
+"""
 
 
 def plugin(head="", size="8", body="return []", name="mine"):
@@ -320,6 +330,20 @@ def test_a_folder_named_like_an_option_or_a_fixed_choice_does_not_count(tmp_path
     for name in ("size", "site"):
         write(tmp_path / name / "file.txt", "1")
     assert Registry().named_paths("sampler", "ttest", {"adjust_for": ["site"]}) == []
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_plugin_may_add_folders_in_a_loop_when_it_is_imported(install, tmp_path, installed):
+    text, files = plugin(LOOP_AT_THE_TOP, body="import stranger_helper"), []
+    helper = write(tmp_path / "site-packages/lib/stranger_helper.py", "N = 1")
+    if installed:
+        install("stranger_loop", {"__init__.py": text})
+    else:
+        files.append(write(tmp_path / "site-packages/code/mine.py", text))
+    Registry(files).source("sampler", "mine", {})
+    write(helper, "N = 2")
+    with pytest.raises(adpatch.InputError, match=r"stranger_helper\.py of .* changed after it was imported"):
+        Registry(files).source("sampler", "mine", {})
 
 
 def test_a_helper_that_cannot_be_found_before_running_is_refused(tmp_path):

@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+
 
 class Import(NamedTuple):
     dots: int  # leading dots of a relative import
@@ -20,17 +22,26 @@ def imports(file: Path) -> list[Import]:
     return _read(file.read_bytes())[0] if file.suffix == ".py" else []
 
 
-def folders_added(file: Path, method: object) -> dict[int, Path | None]:
-    """The folder that each line of a file adds to `sys.path`, or None where only running the file would tell."""
+def folders_added(file: Path, method: object, imported: bool) -> dict[int, Path | None]:
+    """The folder that each line of a file adds to `sys.path`, or None where only running the line would tell.
+
+    If the file is `imported`, its lines outside functions have run. Their folders are in `sys.path`, so none is None.
+    """
     text = file.read_bytes() if file.suffix == ".py" else b""
     folders: dict[int, Path | None] = {}
     for expression in _read(text)[1]:
+        tree, line = ast.parse(text), expression.lineno
         try:
-            names = _Names(ast.parse(text), expression.lineno, __file__=str(file), self=method)
-            folders[expression.lineno] = Path(names.evaluate(expression)).absolute()
+            folders[line] = Path(_Names(tree, line, __file__=str(file), self=method).evaluate(expression)).absolute()
         except Exception:
-            folders[expression.lineno] = None
+            if not imported or _is_in_function(tree, line):
+                folders[line] = None
     return folders
+
+
+def _is_in_function(tree: ast.Module, line: int) -> bool:
+    functions = (node for node in ast.walk(tree) if isinstance(node, FUNCTIONS))
+    return any(function.lineno <= line <= (function.end_lineno or line) for function in functions)
 
 
 @lru_cache(maxsize=4096)

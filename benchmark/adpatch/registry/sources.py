@@ -30,9 +30,7 @@ class Code:
     importers: dict[str, set[str]] = field(default_factory=dict)  # per imported name, the classes that import it
     modules: set[str] = field(default_factory=set)  # top-level names to forget before a fresh import
     missing: set[str] = field(default_factory=set)  # imported names that were not found
-    unknown_folders: list[str] = field(
-        default_factory=list
-    )  # lines that add a folder to `sys.path` that we cannot tell
+    unknown_folders: list[str] = field(default_factory=list)  # lines that will add an unknown folder to `sys.path`
 
     @property
     def digest(self) -> str:
@@ -43,14 +41,27 @@ class Code:
 def find_code(method_class: type, method: object, plugin: Plugin, installed: Sequence[Plugin]) -> Code:
     """Follows imports from the plugin. `method` is the instance, if there is one: an option may name a code folder."""
     added: list[Path] = []
+    imported = _entry_files(plugin)
     while True:  # a helper in an added folder may add another
         code = _follow_imports(method_class, plugin, installed, added)
-        lines = {f"{file}:{n}": to for file in sorted(code.files) for n, to in folders_added(file, method).items()}
+        lines = {
+            f"{file}:{line}": folder
+            for file in sorted(code.files)
+            for line, folder in folders_added(file, method, file in imported).items()
+        }
         new = [folder for folder in dict.fromkeys(lines.values()) if folder and folder not in added]
         if not new:
             code.unknown_folders = [line for line, folder in lines.items() if folder is None]
             return code
         added += new
+
+
+def _entry_files(plugin: Plugin) -> list[Path]:
+    """The files that are sure to have run when the plugin was loaded."""
+    if plugin.file:
+        return [plugin.file]
+    parts = plugin.module.split(".")
+    return [file for place in _places(parts[0], []) for file in files_along(place.parent, parts)]
 
 
 def _follow_imports(method_class: type, plugin: Plugin, installed: Sequence[Plugin], added: list[Path]) -> Code:
