@@ -130,6 +130,7 @@ def test_every_table_figure_and_map_of_a_synthetic_cohort_says_so(study):
     assert sorted(files) == json.loads(files["manifest.json"])["files"]
     unmarked = [name for name, content in files.items() if b"SYNTHETIC" not in content]
     assert sorted(unmarked) == ["manifest.json", "maps/good-half.nii.gz", "maps/good.nii.gz", "maps/poor.nii.gz"]
+    assert b"CN, pattern typical" in files["report.md"].partition(b"## Verdict")[0]
     assert b"SYNTHETIC" in nib.load(out / "maps/good.nii.gz").header["descrip"].item()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from adpatch.report.content import phrases, significance
 from adpatch.report.content.comparison import Comparison
-from adpatch.report.content.demographics import cohort_table, head_count
+from adpatch.report.content.demographics import cohort_table, head_count, is_synthetic
 from adpatch.report.content.descriptive_tables import choices_table, cost_table, layouts_table
 from adpatch.report.content.document import Document, Figure, Section, Table, marked
 from adpatch.report.content.methods_section import citations, maker, methods_paragraphs
@@ -59,6 +59,8 @@ def compose(overview: Overview, maps: Mapping[str, np.ndarray]) -> Document:
         final[id(figure)] = replace(figure, name=stem)
 
     people = " + ".join(head_count(findings.results.dataset.cohort))
+    if is_synthetic(findings.results.dataset):
+        people += f", pattern {suite.synthetic.pattern}"
     facts = [people, phrases.count(len(findings.arms), "arm"), phrases.count(suite.repeats, "repeat"), maker(findings)]
     return Document(
         title=suite.title or suite.name,
