@@ -217,6 +217,15 @@ def test_a_closed_output_does_not_change_the_exit_code(toy):
     assert (toy.out / "report.md").exists()
 
 
+def test_a_plugin_that_prints_survives_an_output_that_closes_during_the_run(toy, monkeypatch):
+    monkeypatch.setenv("TOY_SLEEP", "0.5")  # so that the output is closed before the second fit prints
+    toy.change(repeats=1, arms={"a": TOY | {"network": {"name": "centroid", "fault": "chatter"}}})
+    run = toy.start("--jobs", "1", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert "fitting\n" in run.stdout
+    run.stdout.close()
+    assert run.wait() == 0
+
+
 def test_plan_says_what_difference_the_study_can_find(toy, capsys):
     def detectable(people):
         cohort = f"synthetic={{positive: {people}, negative: {people}}}"

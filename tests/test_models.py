@@ -48,6 +48,8 @@ class Scaled(adpatch.Network):
 
     def restore(self, shape, state):
         def predict(crops):
+            if self.fault == "choosy" and np.isclose(crops.volumes[0].mean(), state["file"], rtol=1e-6, atol=0):
+                raise ValueError("nobody is this average")
             odds = np.array([state["file"] - volume.mean() for volume in crops.volumes]) + 0.1
             return 1 / (1 + np.exp(-float(self.gain.read_text()) * odds)), odds[:, None]
 
@@ -256,7 +258,7 @@ def plugged(tmp_path_factory):
     network = {"name": "scaled", "gain": "gain.txt"}
     arms = {
         fault or "good": {"sampler": "whole", "network": network | {"fault": fault}, "fusion": "none"}
-        for fault in ("", "rows", "lossy", "none")
+        for fault in ("", "rows", "lossy", "none", "choosy")
     }
     arms["old"] = {"sampler": "whole", "network": "svm", "fusion": "mean"}
     toy = Toy(tmp_path_factory.mktemp("plugged"), plugins=["toy_plugin.py", "lab.py"], arms=arms, repeats=1)
@@ -282,6 +284,14 @@ def test_a_plugin_that_cannot_export_still_runs_and_is_told_why(plugged, tmp_pat
     said = capsys.readouterr().err
     assert message in said and ("Fitting" in said) == fits
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_refuses_the_mean_map_is_exported_with_a_warning(plugged, tmp_path, capsys):
+    assert export(plugged, "choosy", tmp_path / "model") == 0
+    assert "`predict` will not notice if its code changes" in capsys.readouterr().err
+    files = {"plugins": [plugged.folder / "lab.py"], "settings": {"network.gain": plugged.folder / "gain.txt"}}
+    predicted = adpatch.predict(tmp_path / "model", plugged.folder / "maps", **files)
+    assert_gives_the_run(predicted, plugged.results, "choosy", 0)
 
 
 def test_the_user_names_a_single_file_plugin_and_its_paths(plugged, tmp_path, capsys):

@@ -54,6 +54,8 @@ class Centroid(adpatch.Network):
             if os.environ.get("TOY_KILL") == "leaving a child" and not os.fork():
                 time.sleep(600)
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "chatter":
+            print("fitting")
         if self.fault == "memory":
             np.ones(2**58)
         time.sleep(float(os.environ.get("TOY_SLEEP", 0)))
