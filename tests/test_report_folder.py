@@ -135,7 +135,7 @@ def out(written, tmp_path):
 
 
 def test_the_same_results_give_the_same_files(written, out):
-    check_destination(out, written[0].dataset, force=False, suite=written[0].suite)
+    check_destination(out, written[0].dataset, written[0].suite, force=False)
     write_report(written[0], out)
     assert contents(out) == contents(written[1])
 
@@ -156,8 +156,8 @@ def test_a_complete_report_is_not_replaced_by_less(written, out, text, settings,
         write_report(results, out)
     if not missing:
         with pytest.raises(InputError, match=message):
-            check_destination(out, results.dataset, force=False, suite=suite)
-    check_destination(out, results.dataset, force=True, suite=suite)
+            check_destination(out, results.dataset, suite, force=False)
+    check_destination(out, results.dataset, suite, force=True)
     assert contents(out) == contents(written[1])
 
 
@@ -167,14 +167,14 @@ def test_force_replaces_a_report_and_a_partial_one_needs_none(written, out):
     write_report(nothing, out, force=True)
     assert sorted(contents(out)) == sorted([*json.loads((out / "manifest.json").read_text())["files"], "notes.txt"])
     assert not list(out.glob("maps/*"))
-    check_destination(out, replace(nothing.dataset, fingerprint="other"), force=False)
+    check_destination(out, replace(nothing.dataset, fingerprint="other"), written[0].suite, force=False)
 
 
 @pytest.mark.parametrize("name", ["report.md", "scores.csv", "comparison.csv", "manifest.json", "figures"])
 def test_somebody_elses_file_is_refused_before_training_even_with_force(written, tmp_path, name):
     fill(tmp_path, {name: b"mine"})
     with pytest.raises(InputError, match=f"{name}: .*give another --out"):
-        check_destination(tmp_path, written[0].dataset, force=True, suite=written[0].suite)
+        check_destination(tmp_path, written[0].dataset, written[0].suite, force=True)
     assert contents(tmp_path) == {name: b"mine"}
 
 
@@ -183,18 +183,18 @@ def test_an_edited_file_is_refused_before_training_unless_forced(written, out, n
     (out / name).write_bytes(re.sub(rb"study|AUC", b"mine", (out / name).read_bytes(), count=1))
     edited = contents(out)
     with pytest.raises(InputError, match=f"{name}: was edited.*--force") as refusal:
-        check_destination(out, written[0].dataset, force=False)
+        check_destination(out, written[0].dataset, written[0].suite, force=False)
     assert len(refusal.value.problems) == 1
     with pytest.raises(InputError, match="was edited"):
         write_report(written[0], out)
     assert contents(out) == edited
-    check_destination(out, written[0].dataset, force=True)
+    check_destination(out, written[0].dataset, written[0].suite, force=True)
 
 
 def test_a_deleted_file_and_a_new_date_are_no_edit(written, out):
     (out / "report.md").unlink()
     (out / "scores.csv").touch()
-    check_destination(out, written[0].dataset, force=False)
+    check_destination(out, written[0].dataset, written[0].suite, force=False)
 
 
 def test_files_are_hashed_as_in_every_stored_manifest(tmp_path):
@@ -230,6 +230,6 @@ def test_a_place_that_cannot_be_written_is_refused_and_a_new_one_is_not_made_ear
     fill(tmp_path, {"file": b""})
     for out in (tmp_path / "file", tmp_path / "file/out"):
         with pytest.raises(InputError, match="cannot write the report"):
-            check_destination(out, written[0].dataset, force=False)
-    check_destination(tmp_path / "new/out", written[0].dataset, force=False)
+            check_destination(out, written[0].dataset, written[0].suite, force=False)
+    check_destination(tmp_path / "new/out", written[0].dataset, written[0].suite, force=False)
     assert not (tmp_path / "new").exists()

@@ -49,7 +49,7 @@ def test_a_test_set_of_one_class_has_no_auc():
 
 def test_groups_keep_their_order():
     rows = pd.concat([predictions([0, 1], [0, 1], arm) for arm in "zab"])
-    assert score(rows, by=["arm"]).arm.tolist() == ["z", "a", "b"]
+    assert score(rows).arm.tolist() == ["z", "a", "b"]
 
 
 def test_no_predictions_give_no_scores():

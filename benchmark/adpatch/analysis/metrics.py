@@ -1,6 +1,5 @@
 """The table of classification metrics, and how predictions are scored by them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ import sklearn
 from sklearn.metrics import auc, roc_curve
 
 THRESHOLD = 0.5
+RUN = ["arm", "repeat"]  # the columns that say which model made a prediction
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,15 @@ def is_correct(predictions: pd.DataFrame) -> pd.Series:
     return (predictions["probability"] >= THRESHOLD) == (predictions["label"] == 1)
 
 
-def score(predictions: pd.DataFrame, by: Sequence[str] = ("arm", "repeat")) -> pd.DataFrame:
-    """Scores each group of rows by every metric.
+def score(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Scores each repeat of each arm by every metric.
 
     Args:
-        predictions: Has `label` (1 is positive), `probability` and the columns `by`. All rows are scored, so for
+        predictions: Has `arm`, `repeat`, `label` (1 is positive) and `probability`. All rows are scored, so for
             the matched test set pass its rows alone.
-        by: The columns that define a group.
 
     Returns:
-        A row per group, in order of appearance. Its columns are `by`, then `METRICS` as fractions (NaN where
+        A row per arm and repeat, in order of appearance. Its further columns are `METRICS` as fractions (NaN where
         undefined), `one_class` (every subject got the same call), and the counts `n`, `tp`, `fn`, `tn` and `fp`.
 
     Raises:
@@ -59,7 +58,7 @@ def score(predictions: pd.DataFrame, by: Sequence[str] = ("arm", "repeat")) -> p
         raise ValueError("a prediction has no probability")
     positive, correct = (predictions["label"] == 1).to_numpy(), is_correct(predictions).to_numpy()
     calls = {"tp": positive & correct, "fn": positive & ~correct, "tn": ~positive & correct, "fp": ~positive & ~correct}
-    groups = predictions[list(by)].assign(**calls).groupby(list(by), sort=False, observed=True)
+    groups = predictions[RUN].assign(**calls).groupby(RUN, sort=False, observed=True)
     counts = groups.sum()
     probability = predictions["probability"].to_numpy(float)
     # scikit-learn's checks of its arguments would take longer than the scoring of thousands of patch networks.

@@ -95,7 +95,7 @@ def run_study(study: Study, only: Sequence[str] = (), force: bool = False) -> Ou
     arms = _selected(study.suite, only)
     if not study.placement.shard:
         check = partial(
-            check_destination, study.out, study.dataset, force=force, suite=study.suite, second=study.test_dataset
+            check_destination, study.out, study.dataset, study.suite, force=force, second=study.test_dataset
         )
         check()
         if only:

@@ -31,21 +31,15 @@ WAY_OUT = "give another --out, or --force to replace it"
 
 
 def check_destination(
-    out: Path,
-    dataset: Dataset,
-    *,
-    force: bool,
-    suite: Suite | None = None,
-    complete: bool = True,
-    second: Dataset | None = None,
+    out: Path, dataset: Dataset, suite: Suite, *, force: bool, complete: bool = True, second: Dataset | None = None
 ) -> None:
-    """Raises now what `write_report` would raise after the training. Given the suite, it foresees more."""
+    """Raises now what `write_report` would raise after the training."""
     destination.require_writable(out)
     if not out.exists():
         return
     with destination.writing(out), destination.holding(out):
         earlier = _earlier_report(out)
-        stems = [*RECORDS, *file_stems(suite.tables if suite else (), RECORDS)]
+        stems = [*RECORDS, *file_stems(suite.tables, RECORDS)]
         names = ["report.md", "report.html", "figures/patches.svg", *(f"{stem}.csv" for stem in stems)]
         destination.refuse_foreign(out, names, earlier.files if earlier else [])
         if earlier and not force:
@@ -83,7 +77,7 @@ def _refuse_edits(out: Path, earlier: Manifest) -> None:
 
 
 def _refuse_loss(
-    out: Path, earlier: Manifest, dataset: Dataset, suite: Suite | None, complete: bool, second: Dataset | None = None
+    out: Path, earlier: Manifest, dataset: Dataset, suite: Suite, complete: bool, second: Dataset | None = None
 ) -> None:
     """Raises if `earlier` is a complete report, and holds something that the new one would not."""
     if not earlier.complete:
@@ -91,14 +85,13 @@ def _refuse_loss(
     if earlier.cohort.fingerprint != dataset.fingerprint:
         raise InputError(f"{out}: holds a complete report on another cohort; {WAY_OUT}")
     losses = []
-    if suite:
-        arms = {*suite.arms, *suite.best_of}
-        if lost := [arm for arm in [*earlier.suite.arms, *earlier.suite.best_of] if arm not in arms]:
-            losses.append(f"lacks {phrases.listed(lost)}")
-        if suite.repeats < earlier.suite.repeats:
-            losses.append(f"has {suite.repeats} of its {earlier.suite.repeats} repeats")
-        if earlier.test_cohort and not suite.test_data:
-            losses.append("lacks its second cohort")
+    arms = {*suite.arms, *suite.best_of}
+    if lost := [arm for arm in [*earlier.suite.arms, *earlier.suite.best_of] if arm not in arms]:
+        losses.append(f"lacks {phrases.listed(lost)}")
+    if suite.repeats < earlier.suite.repeats:
+        losses.append(f"has {suite.repeats} of its {earlier.suite.repeats} repeats")
+    if earlier.test_cohort and not suite.test_data:
+        losses.append("lacks its second cohort")
     if not complete:
         losses.append("is incomplete")
     if earlier.test_cohort and second and second.fingerprint != earlier.test_cohort.fingerprint:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from adpatch.analysis.metrics import ACCURACY, AUC, METRICS, is_correct, score
+from adpatch.analysis.metrics import ACCURACY, AUC, METRICS, RUN, is_correct, score
 from adpatch.analysis.results import Results
 from adpatch.analysis.statistics import Difference, corrected_tests, holdout_ratios
 from adpatch.contracts import Patch
@@ -17,7 +17,6 @@ from adpatch.report.content.geometry import PLACE, patch_at
 from adpatch.report.manifest import ArmSoftware
 from adpatch.suite.settings import Arm
 
-RUN = ["arm", "repeat"]
 WORK = ["work_gflop", "warm_up_fits"]  # what the gate needs to judge speed; an old study lacks them
 WHOLE_AUC = f"{AUC.key}_whole"  # the column of `scores` that the verdict is about
 STAGES = {"training": "network", "fusion_training": "fusion"}  # by the setting that trains each

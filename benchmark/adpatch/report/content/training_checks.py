@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
+from adpatch.analysis.metrics import RUN
 from adpatch.report.content import phrases
 from adpatch.report.content.document import Row, Table
-from adpatch.report.content.findings import RUN, STAGES, Findings
+from adpatch.report.content.findings import STAGES, Findings
 
 LATE = 0.9  # a best epoch after this share of the cap shows that the fit was still improving
 NEAR_CHANCE = 0.98  # a validation loss above this share of a guess's has not left chance
