@@ -313,8 +313,9 @@ def test_the_files_that_options_name_count(tmp_path, monkeypatch, kind, named, e
     ],
 )
 def test_a_helper_on_a_path_that_the_plugin_adds_counts(tmp_path, head, body):
-    sources = []
+    sources, path = [], list(sys.path)
     for copy, number in enumerate((1, 2, 1)):
+        sys.path[:] = path  # as in a new process
         file = write(
             tmp_path / f"{copy}/code/mine.py", plugin(f"import os, sys\nfrom pathlib import Path\n{head}", body=body)
         )
@@ -344,6 +345,51 @@ def test_a_plugin_may_add_folders_in_a_loop_when_it_is_imported(install, tmp_pat
     write(helper, "N = 2")
     with pytest.raises(adpatch.InputError, match=r"stranger_helper\.py of .* changed after it was imported"):
         Registry(files).source("sampler", "mine", {})
+
+
+ADD_LIB = "sys.path.append(str(Path(__file__).parents[1] / 'lib'))"
+
+
+@pytest.mark.parametrize("helper", ["stranger_helper", "stranger_folder.helper"])
+@pytest.mark.parametrize(
+    ("head", "body"),
+    [
+        (ADD_LIB + "; import HELPER", "pass"),
+        (ADD_LIB, "import HELPER"),
+        ("", ADD_LIB + "; import HELPER"),
+        (LOOP_AT_THE_TOP, "import HELPER"),
+    ],
+)
+@pytest.mark.parametrize("same_name", [False, True])
+def test_two_plugins_cannot_be_given_each_other_s_helper(tmp_path, head, body, helper, same_name):
+    files = []
+    for name in ("one", "two"):
+        module = helper if same_name else f"{helper}_{name}"
+        text = plugin(f"import sys\nfrom pathlib import Path\n{head}", body=body, name=name)
+        files.append(write(tmp_path / f"{name}/code/{name}.py", text.replace("HELPER", module)))
+        write(tmp_path / f"{name}/lib/{module.replace('.', '/')}.py", f"N = '{name}'")
+    registry = Registry(files)
+
+    def plan():
+        return {registry.source("sampler", name, {}) for name in ("one", "two")}
+
+    if same_name:
+        with pytest.raises(adpatch.InputError, match=r"could give \S+/one/lib/\S+\.py or \S+/two/lib/\S+\.py; rename"):
+            plan()
+    else:
+        assert len(plan()) == 2
+
+
+def test_a_helper_may_be_reached_by_two_paths_and_may_stand_in_for_a_library(tmp_path, monkeypatch):
+    write(tmp_path / "site/stranger_helper.py", "N = 'library'")
+    write(tmp_path / "site/a_library-1.dist-info/METADATA", "Name: a-library\nVersion: 1\n")
+    write(tmp_path / "site/a_library-1.dist-info/RECORD", "stranger_helper.py,,")
+    write(tmp_path / "lib/stranger_helper.py", "N = 'fork'")
+    (tmp_path / "link").symlink_to(tmp_path / "lib")
+    for folder in ("site", "lib", "link"):
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    file = write(tmp_path / "code/mine.py", plugin("import stranger_helper", body="return stranger_helper.N"))
+    assert Registry([file]).fresh("sampler", "mine", {}).sample(None, None) == "fork"
 
 
 def test_a_helper_that_cannot_be_found_before_running_is_refused(tmp_path):

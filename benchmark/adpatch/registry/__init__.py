@@ -12,7 +12,7 @@ from adpatch.errors import InputError, OptionError, did_you_mean
 from adpatch.registry.fresh import import_again
 from adpatch.registry.named_files import paths_among, paths_digest
 from adpatch.registry.plugin import KINDS, Plugin, from_entry_point, from_file
-from adpatch.registry.sources import OUR_DISTRIBUTION, Code, find_code
+from adpatch.registry.sources import OUR_DISTRIBUTION, Code, find_code, refuse_namesakes
 
 __all__ = ["KINDS", "Plugin", "Registry"]
 
@@ -65,7 +65,7 @@ class Registry:
         method = self.create(kind, name, options)
         if plugin.name == OUR_DISTRIBUTION:
             return method
-        code = self._code(kind, name, method)
+        code = self._code_to_run(kind, name, method)
         for file, text in code.files.items():
             if file.suffix == ".py" and not (file.is_file() and file_digest(file) == text):
                 raise InputError(f"{file.name} of {plugin.origin} changed during the run; run the same command again")
@@ -79,12 +79,7 @@ class Registry:
     def source(self, kind: str, name: str, options: dict[str, Any]) -> str:
         """A hash of a method's code, and of the files that its options name."""
         method = self.create(kind, name, options)
-        code = self._code(kind, name, method)
-        if code.unknown_folders and code.missing:
-            raise InputError(
-                f"{code.unknown_folders[0]}: the folder that this line adds to sys.path is not known before it runs, "
-                f"so an edit to {' or '.join(sorted(code.missing))} would go unnoticed; add it at the top of the plugin"
-            )
+        code = self._code_to_run(kind, name, method)
         # The name counts, because one function can make the classes of several methods.
         names = name.rpartition(":")[2], type(method).__qualname__
         described = self.describe(kind, name)
@@ -130,6 +125,18 @@ class Registry:
             plugin, method_class = self.find(kind, name)
             self._found[key] = find_code(method_class, method, plugin, self.installed)
         return self._found[key]
+
+    def _code_to_run(self, kind: str, name: str, method: Method) -> Code:
+        """Like `_code`, but refuses a method that might run other code than was found."""
+        code = self._code(kind, name, method)
+        if code.unknown_folders and code.missing:
+            raise InputError(
+                f"{code.unknown_folders[0]}: the folder that this line adds to sys.path is not known before it runs, "
+                f"so an edit to {' or '.join(sorted(code.missing))} would go unnoticed; add it at the top of the plugin"
+            )
+        added = [folder for each in self._found.values() for folder in each.folders]
+        refuse_namesakes(code, self.find(kind, name)[0], added)
+        return code
 
     def _offers(self, kind: str, name: str) -> list[tuple[Plugin, type[Method]]]:
         owner, _, bare = name.rpartition(":")

@@ -28,9 +28,13 @@ def folders_added(file: Path, method: object, imported: bool) -> dict[int, Path 
     If the file is `imported`, its lines outside functions have run. Their folders are in `sys.path`, so none is None.
     """
     text = file.read_bytes() if file.suffix == ".py" else b""
+    expressions = _read(text)[1]
+    if not expressions:
+        return {}
+    tree = ast.parse(text)  # the cache keeps no trees, which are large and seldom needed
     folders: dict[int, Path | None] = {}
-    for expression in _read(text)[1]:
-        tree, line = ast.parse(text), expression.lineno
+    for expression in expressions:
+        line = expression.lineno
         try:
             folders[line] = Path(_Names(tree, line, __file__=str(file), self=method).evaluate(expression)).absolute()
         except Exception:

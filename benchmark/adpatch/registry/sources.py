@@ -1,7 +1,7 @@
 """Finds all the code that can change a method's results, apart from the harness."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
@@ -29,6 +29,8 @@ class Code:
     libraries: dict[str, list[Distribution]] = field(default_factory=dict)  # by the name that is imported
     importers: dict[str, set[str]] = field(default_factory=dict)  # per imported name, the classes that import it
     modules: set[str] = field(default_factory=set)  # top-level names to forget before a fresh import
+    helpers: set[tuple[str, ...]] = field(default_factory=set)  # dotted names that Python looks for in `sys.path`
+    folders: list[Path] = field(default_factory=list)  # that it adds to `sys.path`
     missing: set[str] = field(default_factory=set)  # imported names that were not found
     unknown_folders: list[str] = field(default_factory=list)  # lines that will add an unknown folder to `sys.path`
 
@@ -56,6 +58,22 @@ def find_code(method_class: type, method: object, plugin: Plugin, installed: Seq
         added += new
 
 
+def refuse_namesakes(code: Code, plugin: Plugin, added: Iterable[Path]) -> None:
+    """Python keeps one module for each name, so a method could run with another's helper and never know.
+
+    `added` are the folders that any method adds to `sys.path`, now or when it runs.
+    """
+    folders = {folder.resolve() for folder in (*added, *map(Path, sys.path))}
+    for parts in sorted(code.helpers):
+        found = {folder: files_along(folder, list(parts)) for folder in folders}
+        own = {files[0].resolve() for folder, files in found.items() if files and not installers_of(folder / parts[0])}
+        if len(own) > 1:
+            raise InputError(
+                f"{plugin.origin}: importing {parts[0]} could give {' or '.join(sorted(map(str, own)))}; "
+                "rename one, or put each beside its own plugin file and leave sys.path alone"
+            )
+
+
 def _entry_files(plugin: Plugin) -> list[Path]:
     """The files that are sure to have run when the plugin was loaded."""
     if plugin.file:
@@ -69,7 +87,7 @@ def _follow_imports(method_class: type, plugin: Plugin, installed: Sequence[Plug
 
     Our own package counts file by file, so that editing one method retrains no other.
     """
-    code = Code()
+    code = Code(folders=added)
     packages = {other.module.partition(".")[0] for other in installed}
     ours = {other.module.partition(".")[0] for other in installed if other.name == OUR_DISTRIBUTION}
     beside = neighbours_imported(plugin.file) if plugin.file else set()
@@ -103,6 +121,8 @@ def _follow_imports(method_class: type, plugin: Plugin, installed: Sequence[Plug
                 continue
             code.importers.setdefault(parts[0], set()).add(owner)
             yield from files_of(parts)
+            if parts[0] in code.modules - packages:
+                code.helpers.add(tuple(parts))
 
     start = beside or files_of(method_class.__module__.split(".")) + files_of(plugin.module.split("."))
     code.files = {file: file_digest(file) for file in reachable(start, step)}
