@@ -77,7 +77,9 @@ def planted_loss(settings: SyntheticSettings, box: Box) -> np.ndarray:
 
 
 def atrophy_map(box: Box) -> np.ndarray:
-    """The fraction of grey matter that the average patient of the `typical` pattern has lost, at an effect of 1.
+    """The fraction of grey matter that a patient of average severity has lost in the `typical` pattern.
+
+    That is at an effect of 1, and in the common subtype, which does not spare the hippocampus.
 
     Args:
         box: A suite's `box`.
