@@ -1,6 +1,8 @@
 """The paper's suite, as planned at full size on a cohort of the fewest people that can be split."""
 
 import json
+import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -58,3 +60,11 @@ def test_stage_two_has_the_protocols_sizes(paper):
         "roi64": 17_829_378,
         "baseline": 0,
     }
+
+
+def test_the_manual_quotes_the_intervals_that_its_script_gives(capsys):
+    root = Path(__file__).parents[1]
+    runpy.run_path(str(root / "benchmark/measure/paper_claims.py"), run_name="__main__")
+    intervals = re.findall(r"interval (\S+ to \S+),", capsys.readouterr().out)
+    assert intervals == ["-1.3 to 5.1", "-1.1 to 4.9"]
+    assert all(interval in (root / "docs/statistics.md").read_text(encoding="utf-8") for interval in intervals)

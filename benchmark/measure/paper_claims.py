@@ -55,7 +55,7 @@ def improvement(table: dict[str, Any]) -> None:
     ms_error = REPEATS * accuracy.var() / table["published_anova"]["F"]
     for name, ratio in (("37/131, the smaller class", TEST / TRAIN), ("74/291, whole sets", 74 / 291)):
         error = sqrt((1 / REPEATS + ratio) * 2 * ms_error)
-        test = Difference("cubic48", "baseline", REPEATS, gain).tested(error, REPEATS - 1)
+        test = Difference("cubic48", "baseline", REPEATS, gain).tested(error, REPEATS - 1, limit=100)  # in points
         print(f"  corrected t with {name}: interval {test.low:.1f} to {test.high:.1f}, p = {test.p:.2f} before Holm")
 
 
