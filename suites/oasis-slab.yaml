@@ -8,8 +8,9 @@ notes:
     (CDR 0.5). Controls have CDR 0 and are 60 or older. The box cuts off 5.6% of the maps' signal.
   - >-
     The default L2 strength (1e-4) was chosen in a pilot on this slab that read test scores, so the CNNs' scores here
-    may be slightly optimistic. No other setting was chosen on these data. But this cohort has been looked at before: an
-    earlier study ran the same arms on the first 10 of these splits, and the reference arm was declared after it.
+    may be slightly optimistic. No other setting was chosen on these data. But this cohort has been looked at before:
+    earlier studies ran most of these arms on these splits, and the reference arms were declared after them. `linear`
+    and `recommended` keep the settings that were frozen on planted atrophy, before they first ran here.
 
 box: {shape: [91, 8, 91], first_voxel_mm: [67.5, -31.5, -60]}
 
@@ -26,6 +27,13 @@ arms:
   hippocampi-attention: {title: "hippocampi, attention", sampler: *hippocampi, fusion: attention}
   hippocampi-conv4: {title: "hippocampi, Conv4-FC3", sampler: *hippocampi, network: conv4-fc3}
   svm: {title: linear SVM, sampler: whole, network: svm, fusion: none}
+  linear: {title: linear discriminants, sampler: whole, network: linear, fusion: none}
+  recommended:  # as in `planted`. Its blocks are 3 mm here, since the box is small, and the cohort has no tiv
+    title: every small patch against healthy people's
+    sampler: whole
+    network: normative
+    fusion: none
+    training: {learning_rate: 0.03, epochs: 20, patience: null}
   age-sex: {title: age and sex, sampler: whole, network: age-sex, fusion: none}
   shuffled: {title: "hippocampi, shuffled labels", sampler: *hippocampi, shuffle_labels: true}
 
@@ -40,4 +48,5 @@ tables:
     title: Networks and fusions
     arms: [hippocampi, hippocampi-vote, hippocampi-attention, hippocampi-conv4, grid32, grid32-vote]
   best: {title: The CNN that validates best against the linear SVM, arms: [best-cnn, svm]}
+  strong: {title: Against the linear control, arms: [recommended, best-cnn, svm], reference: linear}
   controls: {title: Controls, arms: [best-cnn, svm, age-sex, shuffled]}

@@ -15,15 +15,27 @@ training: {learning_rate: 5e-4, epochs: 80, patience: null}
 fusion_training: {epochs: 60, patience: 20}
 
 arms:
-  roi: {title: 2 cubes on the hippocampi, sampler: {name: roi, size: 16}}
-  ttest: {title: 2 most discriminative cubes, sampler: {name: ttest, size: 16, count: 2}}
-  random: {title: 2 random cubes, sampler: {name: random, size: 16, count: 2}}
-  grid: {title: 12 cubes that cover the box, sampler: {name: grid, size: 24}}
+  roi: {title: 2 cubes on the hippocampi, sampler: &roi {name: roi, size: 16}}
+  ttest: {title: 2 most discriminative cubes, sampler: &ttest {name: ttest, size: 16, count: 2}}
+  random: {title: 2 random cubes, sampler: &random {name: random, size: 16, count: 2}}
+  grid: {title: 12 cubes that cover the box, sampler: &grid {name: grid, size: 24}}
+
+  # The same samplers with the best `normalise` that we found. Networks then learn in far fewer epochs.
+  roi-normalised: &normalised
+    title: 2 cubes on the hippocampi, normalised
+    sampler: *roi
+    normalise: {smooth_mm: 12, adjust_for: [age, tiv], standardise: true}
+    training: {epochs: 15}
+    fusion_training: {epochs: 15, patience: 8}
+  ttest-normalised: {<<: *normalised, title: "2 most discriminative cubes, normalised", sampler: *ttest}
+  random-normalised: {<<: *normalised, title: "2 random cubes, normalised", sampler: *random}
+  grid-normalised: {<<: *normalised, title: "12 cubes that cover the box, normalised", sampler: *grid}
+
   svm: {title: linear SVM on the whole box, sampler: whole, network: svm, fusion: none}
   linear: {title: linear discriminants on the whole box, sampler: whole, network: linear, fusion: none}
   bag:
     title: one network that takes the worst of 12 cubes
-    sampler: {name: grid, size: 24}
+    sampler: *grid
     normalise: {relative: true, smooth_mm: 10, standardise: true}
     network: {name: mil, pooling: max, dropout: 0.3}
     fusion: none
@@ -36,6 +48,9 @@ arms:
     training: {learning_rate: 0.03, epochs: 20, patience: null}
 
 tables:
-  samplers: {kind: comparison, title: Each sampler against random cubes, arms: [roi, ttest, grid], reference: random}
-  all: {kind: comparison, title: Every pair of the samplers and the SVM, arms: [roi, ttest, random, grid, svm]}
-  methods: {kind: comparison, title: Methods against the linear control, arms: [recommended, grid, bag], reference: linear}
+  samplers: {title: Each sampler against random cubes, arms: [roi, ttest, grid], reference: random}
+  all: {title: Every pair of the samplers and the SVM, arms: [roi, ttest, random, grid, svm]}
+  normalised:
+    title: Every pair of the normalised samplers and the linear control
+    arms: [roi-normalised, ttest-normalised, random-normalised, grid-normalised, linear]
+  methods: {title: Methods against the linear control, arms: [recommended, grid, bag], reference: linear}
