@@ -156,6 +156,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},
         (ARM + "extends: paper", "study.yaml:1: arms.a: no table names this arm"),
         (ARM + "extends: papr", "study.yaml:2: extends: papr: no such file or built-in suite; did you mean 'paper'"),
         (ARM + "extends: study.yaml", "extends itself"),
+        (ARM + "extends: ~nobody-here/parent.yaml", "no such file or built-in suite"),
         (ARM + "rehearsal: {repeets: 1}", "repeets: unknown key; did you mean 'repeats'"),
         (ARM + "rehearsal: 3", "rehearsal: must be a mapping"),
         ("arms:\n  a:\n    sampler: gird", "study.yaml:3: arms.a.sampler.name: there is no sampler 'gird'; did you"),
@@ -178,6 +179,11 @@ BOMB = "a0: &a0 [x, x, x, x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},
 def test_a_bad_suite_is_refused_with_its_place_and_cause(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+def test_a_tilde_is_the_home_folder_unless_it_names_nobody(load):
+    assert load(ARM, data="~/maps").data == str(Path.home() / "maps")
+    assert load(ARM, data="~nobody-here/maps").data == str(Path.cwd() / "~nobody-here/maps")
 
 
 def test_all_problems_come_in_one_pass(load):

@@ -1,1 +1,1 @@
-"""Plumbing that every stage uses: the console, hashes, tables and the store."""
+"""Plumbing that every stage uses: the console, hashes, paths, tables and the store."""

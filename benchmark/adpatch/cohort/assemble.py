@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from adpatch._util.paths import expand_home
 from adpatch._util.tables import TextTable, abridge, column_key, number
 from adpatch.cohort import names, rows
 from adpatch.cohort.cells import BASELINE, WIDER, label_key, same_visit, site_key
@@ -90,7 +91,7 @@ def load_unlabelled(data: str, settings: CohortSettings, as_text: Collection[str
 
 
 def _existing(data: str, expected: str) -> Path:
-    path = Path(os.path.expanduser(data)).absolute()  # noqa: PTH111 (pathlib raises on an unknown user)
+    path = expand_home(data).absolute()
     if not (data and os.path.exists(path)):  # noqa: PTH110 (pathlib raises on a long name)
         raise InputError(f"{data}: there is no such {expected}")
     return path

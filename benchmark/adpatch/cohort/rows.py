@@ -1,6 +1,5 @@
 """Chooses the tables that describe the cohort, and reads any study's into the same tidy rows."""
 
-import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -8,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from adpatch._util.paths import path_in_cell
 from adpatch._util.tables import TextTable, abridge, column_key, read_columns, read_table
 from adpatch.cohort import cells, images, names
 from adpatch.cohort.cells import SCREENING, day_in, label_key, session_in, visit_key
@@ -200,7 +200,7 @@ def _read(own_columns: set[str], settings: CohortSettings, as_text: Collection[s
     for at, line in enumerate(table.rows.index.tolist()):
         facts = {role: column[at] for role, column in values.items() if column[at] not in ("", None)}
         if "path" in roles:
-            facts["path"] = _absolute(table.path.parent, facts["path"]) if "path" in facts else ""
+            facts["path"] = str(table.path.parent / path_in_cell(facts["path"])) if "path" in facts else ""
         rows.append(
             _row(
                 f"{source.name}:{line}",
@@ -302,11 +302,6 @@ def _row(place: str, facts: dict[str, Any], **fields: Any) -> Row:
     if visit == SCREENING and path is None and image_id is None and "diagnosis" in facts:
         facts["enrolled"] = facts.pop("diagnosis")
     return Row(place, names.subject_name(spelt), visit, day, image_id, path, facts, **fields)
-
-
-def _absolute(folder: Path, cell: str) -> str:
-    path = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111 (pathlib raises on an unknown user)
-    return str(folder / path)
 
 
 def choose_tables(listing: Listing, settings: CohortSettings, *, labels_needed: bool) -> list[Source]:

@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from adpatch._util.console import progress, say
+from adpatch._util.paths import expand_home
 from adpatch._util.store import Store
 from adpatch._util.tables import write_csv
 from adpatch.cohort.assemble import load_unlabelled
@@ -128,7 +129,7 @@ def apply_model(
     arithmetic = devices.Arithmetic(chosen_backend(), True, description.precision)
     software(arithmetic.backend)  # refuses a backend that is not installed
     cards = devices.find_cards(Placement(device).device, insist=False)[:1]
-    atlas = read_atlas(given.atlas and given.atlas.expanduser(), description.box) if explain else None
+    atlas = read_atlas(given.atlas and expand_home(given.atlas), description.box) if explain else None
     _introduce(description)
     modality = description.training_maps.modality
     one_kind = f"The model was trained on {IMAGES[modality]}, and takes no other kind of image"
@@ -139,7 +140,7 @@ def apply_model(
     with fixed_modality(modality, one_kind):
         cohort = load_unlabelled(data, given.cohort.model_copy(update=as_trained), as_text)
     _require_covariates(cohort, registry, saved)
-    _prepare_destinations(folder, Path(data).expanduser(), out, explain)
+    _prepare_destinations(folder, expand_home(data), out, explain)
 
     with scratch_folder() as scratch, local.open_pool(arithmetic, cards, store := Store(scratch / "work")) as pool:
         restored = begin(pool, partial(_restore, saved))  # the framework loads while the maps are read

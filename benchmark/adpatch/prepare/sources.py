@@ -12,6 +12,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128
 
+from adpatch._util.paths import path_in_cell
 from adpatch._util.tables import BLANKS, TextTable, read_columns, read_table
 from adpatch.cohort.images import UNKNOWN, describe
 from adpatch.cohort.listing import CLINICA_SCANS, IMAGE_SUFFIX, TABLE_DEPTH, TABLE_SUFFIXES
@@ -195,7 +196,7 @@ def _follow(found: Sources, table: SourceTable) -> None:
     for line, cell in table.listing.rows["path"].items():
         if cell.casefold() in BLANKS:
             continue
-        written = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111 (pathlib raises on an unknown user)
+        written = path_in_cell(cell)
         path, origin = (Path(os.path.normpath(at.parent / written)) for at in (table.place.path, table.place.origin))
         if path.is_relative_to(table.place.path.parent):
             target = table.place.target.parent / path.relative_to(table.place.path.parent)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from adpatch._util.paths import expand_home
 from adpatch.errors import InputError, did_you_mean
 from adpatch.registry import KINDS
 from adpatch.suite.reader import Document, Key, Place, read, read_file
@@ -21,7 +22,7 @@ BUILT_IN = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.p
 def find(name: str, folder: Path, where: str = "") -> Path:
     """A file, or else a built-in suite: `paper` or `suites/paper.yaml`."""
     built_in = {path.stem: path for path in BUILT_IN.glob("*.yaml")}
-    path = folder / Path(name).expanduser()
+    path = folder / expand_home(name)
     if path.exists() and not path.is_dir():
         return path
     for stem, file in built_in.items():

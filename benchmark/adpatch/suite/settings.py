@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from adpatch._util.paths import expand_home
 from adpatch.contracts import Patch, Settings, Training
 from adpatch.suite.cohort_settings import CohortSettings, SplitColumns
 from adpatch.suite.reader import Key, Place
@@ -286,7 +287,7 @@ class Suite(Settings):
 
     def path(self, path: Path, *key: str) -> Path:
         """A setting's path, which is relative to the file that gave it."""
-        return (_place(self._places, key).folder / path.expanduser()).absolute()
+        return (_place(self._places, key).folder / expand_home(path)).absolute()
 
     def as_plain_values(self) -> dict[str, Any]:
         """JSON values from which `model_validate` makes the same suite again."""
