@@ -172,6 +172,21 @@ def test_further_covariates_come_from_the_scans_visit_or_the_baseline_and_never_
 
 
 @pytest.mark.parametrize(
+    ("column", "spelling", "kept"), [("RID", "900{}", 2), ("PTID", "999_S_900{}", 2), ("subject", "p{}", 3)]
+)
+def test_minus_four_is_missing_for_the_people_of_aibl_and_adni_and_for_nobody_else(tmp_path, column, spelling, kept):
+    a, b, c = ids = [spelling.format(number) for number in (1, 2, 3)]
+    tables = {
+        "labels.csv": f"{column},diagnosis\n{a},AD\n{b},CN\n{c},CN",
+        "scores.csv": f"{column},score\n{a},1\n{b},0\n{c},-4.0",
+    }
+    make(tmp_path, *(f"mwp1sub-{each}.nii" for each in ids), **tables)
+    settings = {"table": list(tables), "columns": {"subject": column}}
+    assert load(tmp_path, **settings, covariates="score").covariates["score"].dropna().tolist() == [1, 0, -4][:kept]
+    assert list(chosen(load(tmp_path, **settings, where={"score": {"max": 1}}))) == ids[:kept]
+
+
+@pytest.mark.parametrize(
     ("name", "message"), [("abeta", "t.csv:4: abeta: '>1700' is not a number"), ("DX", "which no method may see")]
 )
 def test_a_covariate_that_would_mislead_is_refused(tmp_path, name, message):

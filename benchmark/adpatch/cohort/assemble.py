@@ -177,7 +177,7 @@ def _assemble(
 ) -> Cohort:
     if labelled:
         _require_covariates(sheets, settings)
-    by_rid = [sheet for sheet in sheets if sheet.roles.get("subject") == "rid"]
+    by_rid = [sheet for sheet in sheets if sheet.by_rid]
     rids = _rids(listing) if by_rid else {}
     for sheet in by_rid:
         sheet.rows[:] = [replace(row, subject=rids.get(row.subject, row.subject)) for row in sheet.rows]

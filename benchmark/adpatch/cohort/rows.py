@@ -95,6 +95,11 @@ class Sheet:
     def has_labels(self) -> bool:
         return any(role in self.roles for role in LABEL_ROLES)
 
+    @property
+    def by_rid(self) -> bool:
+        """Whether its IDs are the numbers that LONI gives to the people of ADNI and of AIBL."""
+        return self.roles.get("subject") == "rid"
+
     def without_labels(self) -> "Sheet":
         def rest(by_role: dict[str, Any]) -> dict[str, Any]:
             return {role: value for role, value in by_role.items() if role not in LABEL_ROLES}

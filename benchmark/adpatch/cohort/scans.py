@@ -26,6 +26,7 @@ from adpatch.cohort.cells import (
 from adpatch.cohort.images import UNKNOWN, Image, compile_pattern, describe
 from adpatch.cohort.people import NO_LABEL
 from adpatch.cohort.rows import LABEL_ROLES, Row, Sheet
+from adpatch.cohort.studies import adni
 from adpatch.cohort.studies.adapter import NO_STUDY, Study
 from adpatch.errors import InputError
 from adpatch.suite.cohort_settings import CohortSettings, Range
@@ -43,6 +44,7 @@ class Person:
     study: Study
     rows: list[Row]
     visit_codes: dict[str, str]  # from ADNI-2 on, an image's `v11` is the `m12` of the diagnosis
+    by_rid: bool  # a table lists them by their RID, which is all that shows AIBL's people
 
     @cached_property
     def listed(self) -> list[Row]:
@@ -58,6 +60,11 @@ class Person:
         """The name that this person's rows have for a visit."""
         visit = self.study.visit(text)
         return self.visit_codes.get(visit, visit)
+
+    def is_value(self, cell: float | str) -> bool:
+        """Whether a cell is filled, and not with LONI's code for a missing value."""
+        of_loni = self.by_rid or self.study is adni.STUDY
+        return cell != "" and not (of_loni and label_key(str(cell)) == adni.NO_VALUE)
 
     def group(self, diagnosis: str, settings: CohortSettings) -> int | None:
         """1 if a diagnosis is in the positive group, 0 if it is in the negative, and otherwise None."""
@@ -83,7 +90,8 @@ def gather_people(sheets: list[Sheet], settings: CohortSettings) -> dict[str, Pe
         raise InputError(f"{sheets[0].path}: no row names a subject; fill them in")
     if len(rows) > MAX_PEOPLE:
         raise InputError(f"{sheets[0].path}: has over {MAX_PEOPLE:,} people, the limit; keep only those needed")
-    return {key: _person(key, _visits_by_date(own, settings)) for key, own in rows.items()}
+    by_rid = {keys[row.subject] for sheet in sheets if sheet.by_rid for row in sheet.rows}
+    return {key: _person(key, _visits_by_date(own, settings), by_rid=key in by_rid) for key, own in rows.items()}
 
 
 def _visits_by_date(rows: list[Row], settings: CohortSettings) -> list[Row]:
@@ -97,14 +105,14 @@ def _visits_by_date(rows: list[Row], settings: CohortSettings) -> list[Row]:
     return [replace(row, visit=date.fromordinal(dated[row]).isoformat()) if row in dated else row for row in rows]
 
 
-def _person(key: str, rows: list[Row]) -> Person:
+def _person(key: str, rows: list[Row], *, by_rid: bool) -> Person:
     codes = {row.facts["visit_code"]: row.visit for row in rows if "visit_code" in row.facts and row.visit}
     # A name that some row already uses for a visit of its own is no code for another.
     taken = set(codes.values())
     codes = {code: visit for code, visit in codes.items() if code not in taken and not same_visit(code, BASELINE)}
     rows = [replace(row, visit=codes[row.visit]) if row.visit in codes else row for row in rows]
     subject = min(row.subject for row in rows)
-    return Person(key, subject, names.study_of(subject), sorted(rows, key=_chronology), codes)
+    return Person(key, subject, names.study_of(subject), sorted(rows, key=_chronology), codes, by_rid)
 
 
 def _chronology(row: Row) -> tuple[bool, float, list[str]]:
@@ -165,7 +173,7 @@ class Scan:
         rows = [*self.rows, *(row for row in self.person.rows if same_visit(row.visit, BASELINE))]
         study, days = self.person.study, [self.day, *(row.day for row in self.rows if row.visit)]
         day = next((day for day in days if day is not None), None)
-        rows = [row for row in rows if name in row.added and row.added[name] not in study.no_value]
+        rows = [row for row in rows if self.person.is_value(row.added.get(name, ""))]
         loose = [row for row in rows if not (row.visit or row.lists_image)]  # of no named visit
         if day is not None and all(row.day is not None for row in loose):
             gaps = {row: row.day - day for row in loose if row.day is not None}
@@ -386,7 +394,7 @@ def _filtered(scan: Scan, visit: str | None, settings: CohortSettings) -> str | 
     if reason := scan.person.study.reason_to_leave_out(scan.known, settings):
         return reason
     for column, allowed in settings.where.items():
-        cell = next(filter(None, (row.cells.get(column_key(column)) for row in scan.rows)), "")
+        cell = next(filter(scan.person.is_value, (row.cells.get(column_key(column), "") for row in scan.rows)), "")
         if not allows(allowed, cell):
             return f"{column} is '{cell}' (cohort.where)"
     return None

@@ -53,7 +53,6 @@ class Study:
         default_visit: The visit to use if the suite names none.
         days_from_visit: How far a scan may be from the visit whose diagnosis it gets.
         scans_each_visit: Whether a visit leads us to expect a scan.
-        no_value: The study's codes for a missing value in a column of `cohort.covariates`.
     """
 
     key: str
@@ -65,7 +64,6 @@ class Study:
     default_visit: str = "first"
     days_from_visit: int = 90
     scans_each_visit: bool = True
-    no_value: tuple[float | str, ...] = ()
 
     def label(self, diagnosis: str) -> str:
         """The usual word for a diagnosis."""

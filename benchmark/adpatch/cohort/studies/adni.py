@@ -19,6 +19,7 @@ DIAGNOSIS_CODES = {
     "dxcurren": {"1": "CN", "2": "MCI", "3": "AD"},
     "dxchange": dict.fromkeys("179", "CN") | dict.fromkeys("248", "MCI") | dict.fromkeys("356", "AD"),
 }
+NO_VALUE = "-4"  # in any column of LONI's tables, also in AIBL's
 VISIT_NAME = re.compile(r"screening|baseline|(4_)?([mvy]\d+|init)|.*(year|initial).*")
 
 
@@ -63,7 +64,6 @@ STUDY = Adni(
         **{"v4": "m3", "v5": "m6"},
     },
     default_visit=BASELINE,
-    no_value=(-4, "-4"),
 )
 
 
