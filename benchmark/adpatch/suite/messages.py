@@ -1,7 +1,7 @@
 """Turns pydantic's errors into messages that name the line, the cause and the way out."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +14,7 @@ WORDING = {
     "dict_type": "must be a mapping of keys to values",
     "model_attributes_type": "must be a mapping of keys to values",
     "list_type": "must be a list, such as [a, b]",
+    "tuple_type": "must be a list, such as [a, b]",
     "string_pattern_mismatch": "is not a usable name; use letters, digits, spaces, '-' and '_'",
 }
 
@@ -52,10 +53,12 @@ def _key_in(values: Any, location: Key) -> Key:
 
 
 def _known(model: type[BaseModel], location: Key) -> set[str]:
-    models = [model]
-    for step in location:
+    models, steps = [model], iter(location)
+    for step in steps:
         fields = [each.model_fields[str(step)] for each in models if step in each.model_fields]
         models = [inner for field in fields for inner in _models(field.annotation)] or models
+        if any(get_origin(field.annotation) is dict for field in fields):
+            next(steps, None)  # a name of the user's, and an arm may well be called `augment`
     return {name for each in models for name in each.model_fields}
 
 
