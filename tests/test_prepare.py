@@ -139,6 +139,12 @@ def test_a_bids_folder_becomes_one_that_data_takes(cat12, raw, maps):
     assert pd.read_csv(maps / "quality/scans.csv")["status"].tolist() == [outcome.status for outcome in outcomes]
 
 
+def test_a_t1_that_is_in_mni_space_already_is_refused_as_such(cat12, raw, maps):
+    write_t1(raw / "sub-01_space-MNI152NLin2009cAsym_desc-preproc_T1w.nii.gz")
+    with pytest.raises(InputError, match=r"a T1 in MNI space; give the raw scan.*`cohort.modality: t1`"):
+        prepare_all(raw, maps, cat12)
+
+
 def test_clinicas_table_of_a_sessions_scans_is_copied(cat12, raw, maps):
     session, name = "sub-ADNI999S9001/ses-M000", "sub-ADNI999S9001_ses-M000"
     write_t1(raw / "bids" / session / f"anat/{name}_T1w.nii")

@@ -148,7 +148,10 @@ def _take_file(found: Sources, place: Place) -> bool:
 
 def _not_t1(place: Place) -> str | None:
     name = IMAGE_SUFFIX.sub("", place.path.name)
-    if describe(place.path.name, "").kind is not UNKNOWN:
+    kind = describe(place.path.name, "").kind
+    if kind.modality == "t1":
+        return "its name is that of a T1 in MNI space; give the raw scan, or use this one with `cohort.modality: t1`"
+    if kind is not UNKNOWN:
         return "its name is that of a tissue map"
     bids = BIDS_NAME.match(name)
     modality = bids[1] if bids else ADNI.sub("", name)
