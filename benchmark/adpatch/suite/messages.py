@@ -35,7 +35,10 @@ def explain(error: ValidationError, model: type[BaseModel], values: Any, where: 
         else:
             found = "nothing" if item["input"] is None else f"{item['input']!r:.60}"
             message = WORDING.get(kind) or f"{item['msg'].replace('Input should', 'must')} (found {found})"
-        messages.setdefault(key, message)  # a union complains once for each of its members
+        if key not in messages:  # a union complains once for each of its members
+            messages[key] = message
+        elif kind == "literal_error":
+            messages[key] += f"; or write {item['ctx']['expected']}"
     return [f"{where(*key)}: {message}" for key, message in messages.items()]
 
 
