@@ -101,6 +101,19 @@ def test_the_svm_keeps_a_subjects_patches_in_one_inner_fold():
     assert not any(set(subjects[fitted]) & set(subjects[held_out]) for fitted, held_out in folds)
 
 
+def test_a_shared_svm_refuses_too_many_patches_before_it_reads_one():
+    subjects = np.repeat(np.arange(300), 72)
+    shared = adpatch.Crops(VolumeStack(None, len(subjects), (24, 24, 24)), None, subjects % 2, subjects)
+    with pytest.raises(adpatch.InputError, match="21,600 patches, and the limit is 10,000; use fewer patches"):
+        svm.Svm().fit(shared, None, adpatch.Training(), rng())
+
+
+def test_the_svms_limit_is_only_for_shared_patches(monkeypatch):
+    monkeypatch.setattr(svm, "MOST_SHARED_ROWS", len(LABELS) - 1)
+    train = crops(noise((2, 2, 2)))
+    assert svm.Svm(c=[1]).fit(train, None, adpatch.Training(), rng()).predict(train)[0].shape == LABELS.shape
+
+
 def test_the_svm_gives_a_half_on_an_empty_patch():
     empty = crops(np.zeros((30, 2, 2, 2), np.float32))
     assert svm.Svm().fit(empty, None, adpatch.Training(), rng()).predict(empty)[0] == pytest.approx(0.5, abs=0.01)
@@ -152,6 +165,16 @@ def test_conv4_fc3_has_the_published_sizes_on_a_patch_of_50():
     model = Conv4Fc3().build((50, 50, 50))
     kernels = [tuple(layer.kernel.shape[-2:]) for layer in model.layers if hasattr(layer, "kernel")]
     assert kernels == [(1, 15), (15, 25), (25, 50), (50, 50), (400, 50), (50, 40), (40, 2)]
+
+
+def test_a_block_that_would_normalise_one_voxel_of_one_subject_is_refused():
+    from adpatch.errors import FitError
+    from adpatch.training.keras_steps import normalises_one_value
+
+    train = crops(noise((12, 12, 12)))  # the last convolution gives one voxel
+    with pytest.raises(FitError, match="cannot learn from one subject at a time; raise batch_size"):
+        Conv4Fc3().fit(train, train, adpatch.Training(batch_size=1, epochs=1), rng())
+    assert not normalises_one_value(lambda: Conv4Fc3().model((12, 12, 46)))  # it gives two, which are pooled into one
 
 
 def test_batch_normalisation_is_kerass_in_training_and_right_after_one_step():

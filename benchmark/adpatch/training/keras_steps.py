@@ -14,7 +14,7 @@ from adpatch.contracts import Training
 from adpatch.training import kernel_backend
 from adpatch.training.backend import backend
 from adpatch.training.keras_internals import reseeded, restart_names, weightless
-from adpatch.training.layers import BatchNorm, ConvPool
+from adpatch.training.layers import BatchNorm, Conv3D, ConvPool
 from adpatch.training.loss import weighted_cross_entropy
 from adpatch.training.trainer import Steps, check_bag_outputs
 
@@ -75,11 +75,23 @@ def _gives_probabilities(model: keras.Model) -> bool:
 
 def normalises_one_value(build: Callable[[], keras.Model]) -> bool:
     """Whether one subject gives a batch normalisation one value for each channel, which it turns into a constant."""
-    model, kinds = weightless(build), (BatchNorm, keras.layers.BatchNormalization)
-    given = [layer.input for layer in model.layers if isinstance(layer, kinds) and layer.trainable]
+    model = weightless(build)
+    layers = [layer for layer in model.layers if layer.trainable and _has_batch_norm(layer)]
+    if not layers:
+        return False
     subject = keras.KerasTensor((1, *model.inputs[0].shape[1:]))
-    found = keras.tree.flatten(keras.Model(model.inputs[0], given)(subject)) if given else []
-    return any(set(each.shape[:-1]) == {1} for each in found)
+    inputs = keras.tree.flatten(keras.Model(model.inputs[0], [layer.input for layer in layers])(subject))
+    shapes = [  # a `ConvPool` normalises after its convolution, and before its pooling
+        Conv3D.compute_output_shape(layer, given.shape) if isinstance(layer, ConvPool) else given.shape
+        for layer, given in zip(layers, inputs, strict=True)
+    ]
+    return any(set(shape[:-1]) == {1} for shape in shapes)
+
+
+def _has_batch_norm(layer: Any) -> bool:
+    if isinstance(layer, ConvPool):
+        return layer.norm is not None
+    return isinstance(layer, BatchNorm | keras.layers.BatchNormalization)
 
 
 def summarise(build: Callable[[], keras.Model]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import adpatch
 
 BLOCK_BYTES = 2**27
 FOLDS = 5
+MOST_SHARED_ROWS = 10_000  # their inner products take 800 MB, and each inner fold copies most of them
 
 
 class _Calibration(NamedTuple):
@@ -35,7 +36,13 @@ class Svm(adpatch.Network):
         from sklearn.model_selection import cross_val_predict
         from sklearn.svm import SVC
 
-        labels = train.labels
+        labels, subjects = train.labels, len(np.unique(train.subjects))
+        if len(labels) > max(subjects, MOST_SHARED_ROWS):
+            raise adpatch.InputError(
+                f"with `share`, svm compares every two patches of all {subjects:,} training subjects. They have "
+                f"{len(labels):,} patches, and the limit is {MOST_SHARED_ROWS:,}; "
+                "use fewer patches, remove `share`, or use the network `linear`"
+            )
         folds = inner_folds(train, rng)
         gram, mean = centred_gram(train)
         scale = gram.diagonal().mean() or 1
