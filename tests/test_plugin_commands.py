@@ -11,7 +11,7 @@ from adpatch.commands.main import main
 from adpatch.registry import Registry
 from adpatch.suite.load import load_suite
 from adpatch.suite.method_options import resolve_methods
-from adpatch.testing import check
+from adpatch.testing import check, check_network
 
 
 @pytest.fixture
@@ -218,6 +218,20 @@ def test_a_state_must_restore_the_fit(fusion, message):
     assert "restores from its state" not in check(Mean())
     with pytest.raises(AssertionError, match=message):
         check(fusion)
+
+
+def test_a_method_is_given_the_covariates_that_it_declares():
+    from adpatch_plugins.networks.linear import Linear
+
+    class Genetic(adpatch.Fusion):
+        covariates = ("APOE4",)
+
+        def fit(self, train, validation, training, rng):
+            usual = train.covariates["APOE4"].mean()
+            return adpatch.FittedFusion(lambda subjects: np.float64(subjects.covariates["APOE4"] > usual))
+
+    assert "learns" in check(Genetic())
+    assert "learns" in check_network(Linear(adjust_for=["APOE4"]), shapes=[(4, 4, 4)])
 
 
 def test_a_fusion_must_take_features_of_any_lengths():

@@ -114,6 +114,7 @@ def check_network(network: Network, shapes: Sequence[Shape] = SHAPES) -> list[st
     the batch. If it offers a `state`, `restore` must give the same outputs from it. At the first shape it must also
     learn a plain difference, give the same answer for the same seed, and keep one fit apart from the next.
     A bag network is given three patches, and any weights that it gives them are checked as its scores are.
+    A covariate of your own, such as APOE4, is given as made-up numbers if the network declares it.
 
     Args:
         network: An instance with its options.
@@ -187,7 +188,9 @@ def _sample(sampler: Sampler, train: TrainingSet) -> tuple[list[Patch], bool]:
 def _check_fits(method: Any, make: Callable[..., Any], shape: Sequence[int], where: str, *, learn: bool) -> list[str]:
     """Returns the optional checks that applied. `shape` is a patch's shape, or the lengths of features."""
     rng = np.random.default_rng(0)
-    train, validation, test, others = (make(shape, count, rng) for count in (41, 10, 20, 41))
+    train, validation, test, others = (
+        _with_declared_covariates(make(shape, count, rng), method, rng) for count in (41, 10, 20, 41)
+    )
     everyone = np.arange(len(test.labels))
     expected = FittedNetwork if isinstance(method, Network) else FittedFusion
 
@@ -334,6 +337,13 @@ def _made_up_encodings(sizes: Sequence[int], count: int, rng: np.random.Generato
     ]
     probabilities = 0.05 + 0.4 * labels[:, None] + rng.uniform(0, 0.5, (count, len(sizes)))
     return Encodings(features, probabilities, _covariates(labels, rng), labels)
+
+
+def _with_declared_covariates(subjects: Any, method: Network | Fusion, rng: np.random.Generator) -> Any:
+    """Adds made-up numbers for each column that the method names beyond the usual six, such as APOE4."""
+    names = *method.covariates, *(method.optional_covariates if isinstance(method, Network) else ())
+    added = {name: rng.normal(4 * subjects.labels) for name in names if name not in subjects.covariates}
+    return replace(subjects, covariates=subjects.covariates.assign(**added))
 
 
 def _unlabelled(subjects: Crops | Encodings, rows: np.ndarray) -> Crops | Encodings:
