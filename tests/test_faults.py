@@ -225,3 +225,12 @@ def test_the_time_left_follows_the_fits_that_have_finished(toy):
     for key in fusions[:3]:
         clock.finish(key, 1)
     assert clock.seconds() == pytest.approx((7 * 10 + 2 * 1) / 2)
+
+
+def test_an_option_that_a_fit_refuses_is_shown_without_a_traceback(toy, capsys):
+    arm = TOY | {"network": {"name": "linear", "adjust_for": ["TIV"]}}
+    toy.change(repeats=1, arms={"a": arm})
+    assert toy.cli() == 3
+    shown = capsys.readouterr().err
+    assert "adjust_for: the cohort has no TIV" in shown
+    assert "Traceback" not in shown

@@ -124,5 +124,5 @@ def _failure(error: BaseException, fits: list[Fit], recipe: Recipe) -> Failure:
     if isinstance(error, FitError):
         return Failure(keys, f"{method} failed: {error}", diverged=isinstance(error, DivergedError))
     # Another's message may name a path or a person, so only its type is published.
-    detail = str(error) if isinstance(error, InputError) else trace
+    detail = str(error) if isinstance(error, InputError | OptionError) else trace
     return Failure(keys, f"{method} failed with {type(error).__name__}", detail)
