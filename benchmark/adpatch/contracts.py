@@ -334,7 +334,7 @@ class Sampler(Method):
             rng: The source of any random numbers. The suite's seed and the repeat decide it.
 
         Returns:
-            From 1 to 4,096 patches, all inside `train.shape`. Each gets a network of its own.
+            From 1 to 4,096 patches, all inside `train.shape`.
 
         Raises:
             OptionError: If an option cannot work, such as a size that is larger than the box.

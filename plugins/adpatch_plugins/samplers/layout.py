@@ -37,7 +37,7 @@ def require_fit(size: Sequence[int], shape: Sequence[int], option: str = "size")
 
 def require_few(count: int, option: str) -> None:
     if count > MOST_PATCHES:
-        raise adpatch.OptionError(option, f"gives {count:,} patches, each with its own network; the most is 4,096")
+        raise adpatch.OptionError(option, f"gives {count:,} patches; the most is {MOST_PATCHES:,}")
 
 
 def starts(length: int, size: int, count: int | None = None) -> list[int]:
