@@ -332,7 +332,8 @@ def test_each_arms_own_framework_and_libraries_are_stated(tmp_path):
     methods["none"] |= {"framework": "", "libraries": {}}
     overview = Overview(results)
     text = methods_paragraphs(overview)[-1]
-    assert "keras on tensorflow (keras 3) for a; torch (monai 1.5, torch 2.9) for b" in text
+    assert "keras on tensorflow for a; torch for b. Installed at the time: keras 3, monai 1.5, torch 2.9." in text
+    assert overview.findings.software["b"].libraries == {"monai": "1.5", "torch": "2.9"}
     assert "made by adpatch-bench 0.7" in text
     assert overview.findings.software["b"].frameworks == ["torch"]
 
@@ -390,9 +391,17 @@ def test_the_methods_say_what_ran(tmp_path):
     text = " ".join(methods_paragraphs(overview))
     assert "into 49 for training, 7 for validation and 14 for testing" in text
     assert "which left 12" in text
+    assert "For a, a separate network was fitted on each patch." in text
+    assert "Accuracy on the matched test set was also compared" in text
     assert "block-averaged by a factor of 2" in text
     assert "learning rate 0.01, batch size 24, at most 7 epochs, patience 20 and balanced class weights for b" in text
     assert "in b, training.learning_rate is 0.01, not 0.0001" in overview.departures.items
+
+
+def test_the_methods_claim_no_test_that_one_repeat_cannot_give(tmp_path):
+    text = methods_paragraphs(Overview(made_up_results(small_suite(tmp_path, "", "repeats=1"))))[2]
+    assert "No test on AUC was made" in text
+    assert "Accuracy" not in text
 
 
 NEW_KINDS = """
@@ -412,7 +421,7 @@ def test_arms_that_normalise_share_augment_or_take_a_bag_are_described(tmp_path)
     text = methods_paragraphs(overview)[1]
     for words in (
         "For scaled, the map that a network saw was divided by its own mean, then smoothed by a further 8 mm",
-        "For plain and scaled, a separate network was fitted on each patch.",
+        "For plain and scaled, one network was given the whole box.",
         "For shared, one network was shared by all patches",
         "For bag, one network took all of a subject's patches at once",
         "For shared, in each training step, and never for scoring, patches were moved to any place and mirrored",

@@ -50,7 +50,8 @@ def test_cubes_on_the_hippocampi_name_them_first_and_a_grid_names_nothing(tmp_pa
     arms = "arms: {roi: {sampler: {name: roi, size: 16}}, grid: {sampler: {name: grid, size: 24}}}"
     table = table_of(made_up_results(small_suite(tmp_path, arms, FINE, "repeats=1")))
     assert all("hippocamp" in row.cells[1].lower() for row in table.rows[:4])
-    assert table.rows[-1].cells[:2] == ["grid", "nearly all"]
+    assert table.rows[-1].cells[:2] == ["grid", "none is singled out"]
+    assert "what an arm was given, and not what it used" in table.note
     assert "CC BY-SA 4.0" in table.note
 
 

@@ -23,6 +23,21 @@ from adpatch.suite.table_settings import CohortTable
 from adpatch.volumes.checks import confounds
 from made_up_results import SITES, made_up_dataset, made_up_results, small_suite
 
+WITH_OPTIONAL_COVARIATES = """
+import adpatch
+from adpatch_plugins.networks.age_sex import AgeSex
+
+class Willing(AgeSex):
+    covariates = ("age",)
+
+    @property
+    def optional_covariates(self):
+        return "sex", "APOE4"
+
+@adpatch.hookimpl
+def adpatch_networks():
+    return {"willing": Willing}
+"""
 THREE = "arms: {a: {sampler: whole}, b: {sampler: whole}, c: {sampler: whole}}"
 
 
@@ -79,6 +94,7 @@ def test_a_winner_must_beat_every_arm_even_one_that_did_not_finish():
 def test_with_a_reference_the_verdict_says_who_is_above_and_below_it():
     pairs = [pair("a", "r", 0.1, 0.01), pair("b", "r", -0.1, 0.01), pair("c", "r", 0.01, 0.5)]
     assert said(pairs, "r").headline == "a has a higher AUC and b has a lower AUC than the reference, r."
+    assert "c is not distinguishable from r." in said(pairs, "r").detail
     assert winner(pairs) is None  # a was not tested against c
     assert said(pairs[2:], "r").headline == "No arm is distinguishable in AUC from the reference, r."
 
@@ -195,6 +211,14 @@ def test_no_arm_is_said_to_use_a_covariate_that_the_cohort_lacks_or_to_use_none_
     assert "were not recorded for a; age for b." in methods_paragraphs(Overview(results))[1]  # as 0.2.0 recorded them
 
 
+def test_an_optional_covariate_counts_as_used_where_the_cohort_has_it(toy):
+    (toy.folder / "willing.py").write_text(WITH_OPTIONAL_COVARIATES)
+    toy.change(
+        plugins=["willing.py"], repeats=1, arms={"a": {"sampler": "whole", "network": "willing", "fusion": "none"}}
+    )
+    assert Overview(toy.train()).findings.covariates("a") == ["age", "sex"]
+
+
 def test_an_added_covariate_is_shown_truly_and_names_nobody(tmp_path):
     results = made_up_results(small_suite(tmp_path, "", "repeats=20"))
     cohort = replace(results.dataset.cohort, added_covariates=("ratio", "cohort"))
@@ -229,7 +253,7 @@ def test_a_planted_report_gives_the_oracles_auc(tmp_path):
     results = made_up_results(small_suite(tmp_path))
     assert Overview(results).oracle() == []
     results = replace(results, dataset=replace(results.dataset, oracle_auc=0.921))
-    assert "has an AUC of 92.1 on this cohort." in Overview(results).oracle()[0]
+    assert "has an AUC of 92.1% on this cohort." in Overview(results).oracle()[0]
 
 
 def test_both_aucs_of_an_arm_stand_side_by_side_with_the_reason(tmp_path):
@@ -238,8 +262,13 @@ def test_both_aucs_of_an_arm_stand_side_by_side_with_the_reason(tmp_path):
     assert table.header[-2:] == ["AUC, matched", "AUC, whole"]
     assert table.rows[0].cells[-1].startswith(chance.rows[0].cells[2])
     assert "The verdict uses every test subject" in table.note
+    assert overview.comparisons["comparison"].further_scores().header[-1] == "AUC, whole"
     overview.findings.results.predictions["matched"] = True
-    assert Overview(overview.findings.results).table("comparison").header[-1] == "AUC"
+    overview = Overview(overview.findings.results)
+    further = overview.comparisons["comparison"].further_scores()
+    assert (overview.table("comparison").header[-1], further.header[-1]) == ("AUC", "NPV")
+    assert "matching" not in further.note
+    assert "auc_whole_mean" in further.frame
 
 
 def test_a_small_group_is_withheld_however_often_it_was_tested(tmp_path):

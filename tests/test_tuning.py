@@ -113,7 +113,7 @@ def test_repeats_with_their_own_patches_and_scaling_are_reported_and_exported(to
     assert toy.cli("--jobs", 1) == 0
     text = " ".join((toy.out / "report.md").read_text().replace("\\", "").split())
     assert "Those settings were normalise.adjust_for, sampler.corners and sampler.size" in text
-    assert "The covariates that the methods declared were age" in text
+    assert "the methods declared were age" in text
     model = read_description(adpatch.export(toy.suite, "a", toy.folder / "model", repeat=1, work=toy.work, jobs=1))
     assert ([patch.size[0] for patch in model.patches], model.normalise.adjust_for) == ([4] * 3, ["age"])
 

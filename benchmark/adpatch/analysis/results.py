@@ -48,7 +48,7 @@ class Results:
     sizes: dict[str, ArmSize]
     architectures: dict[str, list[Layer]]  # of the arms of architecture tables, at full size, from the input on
     # Publishable: device (cpu or gpu), backend, hardware, workers, versions, sources (hashes), methods (kind, name,
-    # origin, citation, framework, libraries and source hash of each)
+    # origin, citation, covariates, bag, framework, libraries and source hash of each), optional_covariates (by arm)
     environment: dict[str, Any]
     calibration_gflops: float | None = None  # a fixed workload's speed, timed between this run's fits
     test_dataset: Dataset | None = None

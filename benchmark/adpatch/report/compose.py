@@ -95,7 +95,7 @@ def _sections(overview: Overview, maps: Mapping[str, np.ndarray]) -> Iterator[Se
         regions = [regions_table(findings, overview.atlas)] if overview.atlas and overview.atlas.names else []
         figures = [*charts.choice_figures(findings), *charts.accuracy_map_figures(findings, maps)]
         blocks: list[Table | Figure] = [*regions, *charts.attention_figures(findings)]
-        places = [Section("Where the arms look", blocks=blocks, details=[layouts_table(findings), *figures])]
+        places = [Section("Where the patches lie", blocks=blocks, details=[layouts_table(findings), *figures])]
     compared = [
         Section(
             each.heading,

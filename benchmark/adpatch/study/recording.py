@@ -169,8 +169,13 @@ def _software(work: Schedule) -> dict[str, Any]:
     study = work.study
     software, arms = work.planner.software, study.suite.arms.values()
     methods = dict.fromkeys((kind, getattr(arm, kind).name) for kind in KINDS for arm in arms)
+    networks: dict[str, Any] = {
+        name: study.registry.create("network", arm.network.name, arm.network.options)
+        for name, arm in study.suite.arms.items()
+    }
     return {
         "versions": software["library versions"] | {name: version(name) for name in REPORTED_LIBRARIES},
         "sources": {"training": software["training code"]},
         "methods": [study.registry.describe(*method) for method in methods],
+        "optional_covariates": {name: list(network.optional_covariates) for name, network in networks.items()},
     }

@@ -28,10 +28,8 @@ from adpatch.suite.table_settings import ComparisonTable
 
 # The columns of each table of scores, with their headings.
 PAPERS_METRICS = {metric.key: metric.label for metric in METRIC_TABLE.values() if metric.in_paper}
-FURTHER_METRICS = {
-    **{metric.key: metric.label for metric in (BALANCED_ACCURACY, *METRIC_TABLE.values()) if not metric.in_paper},
-    **{f"{metric.key}_whole": f"{metric.label}, whole" for metric in (ACCURACY, AUC)},
-}
+FURTHER_METRICS = {each.key: each.label for each in (BALANCED_ACCURACY, *METRIC_TABLE.values()) if not each.in_paper}
+WHOLE_METRICS = {f"{metric.key}_whole": f"{metric.label}, whole" for metric in (ACCURACY, AUC)}
 SECOND_COHORT_METRICS = {
     metric.key: metric.label for metric in (BALANCED_ACCURACY, ACCURACY, SENSITIVITY, SPECIFICITY, AUC)
 }
@@ -102,7 +100,7 @@ class Comparison:
     def scores(self) -> Table:
         metrics = PAPERS_METRICS
         if self.findings.has_two_aucs:
-            metrics = metrics | {AUC.key: f"{AUC.label}, matched", WHOLE_AUC: FURTHER_METRICS[WHOLE_AUC]}
+            metrics = metrics | {AUC.key: f"{AUC.label}, matched", WHOLE_AUC: WHOLE_METRICS[WHOLE_AUC]}
         frame = self._summary(self.findings.scores, PAPERS_METRICS)
         if self.published:
             for metric in PAPERS_METRICS:
@@ -121,13 +119,15 @@ class Comparison:
         return Table(self.key, self.heading, header, rows, frame, note, 2, key=self.key)
 
     def further_scores(self) -> Table:
-        frame = self._summary(self.findings.scores, FURTHER_METRICS)
+        frame, shown = self._summary(self.findings.scores, FURTHER_METRICS | WHOLE_METRICS), FURTHER_METRICS
         note = (
             "Percent, mean ± SD. Balanced accuracy and the positive and negative predictive values are on the "
-            f"{self.findings.test_set}, over the repeats in which they are defined. The last two metrics are on the "
-            "whole test set, since matching reads test labels."
+            f"{self.findings.test_set}, over the repeats in which they are defined."
         )
-        header, rows = self._rows(frame, FURTHER_METRICS, self.findings.scores)
+        if self.findings.has_two_aucs:
+            shown = FURTHER_METRICS | WHOLE_METRICS
+            note += " The last two metrics are on the whole test set, since matching reads test labels."
+        header, rows = self._rows(frame, shown, self.findings.scores)
         return Table(f"{self.key}-further", "Further metrics", header, rows, frame, note, 2)
 
     def distances(self) -> Table:
@@ -337,7 +337,7 @@ def loss_table(comparison: Comparison) -> Table:
     frame.insert(0, "arm", frame.pop("arm"))
     accuracy = {
         arm: figures[ACCURACY.key][0]
-        for table in [*comparison.findings.suite.tables.values(), comparison.spec]
+        for table in [*findings.suite.tables.values(), comparison.spec]
         if isinstance(table, ComparisonTable)
         for arm, figures in published_figures(table).items()
         if ACCURACY.key in figures

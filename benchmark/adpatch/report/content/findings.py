@@ -197,6 +197,7 @@ class Findings:
             return list(dict.fromkeys(each for arm in self.suite.best_of[name] for each in self.covariates(arm)))
         arm = self.suite.arms[name]
         named = [self.method(kind, getattr(arm, kind).name).get("covariates") for kind in KINDS]
+        named.append(self.results.environment.get("optional_covariates", {}).get(name))
         for own in [self.suite.varied(arm, tuned) for tuned in arm.per_repeat.values()] or [arm]:
             named += [part.get("adjust_for") for part in own.model_dump().values() if isinstance(part, dict)]
         known = list(self.results.dataset.cohort.covariates)

@@ -173,7 +173,7 @@ def _arms(findings: Findings, censor: Censor) -> str:
     if any(map(findings.covariates, arms)):
         otherwise = "none" if recorded else "not recorded"
         used = {name: phrases.listed(findings.covariates(name) or [otherwise]) for name in arms}
-        sentences.append(f"The covariates that the methods declared were {_by_arm(used)}.")
+        sentences.append(f"Of this cohort's covariates, those that the methods declared were {_by_arm(used)}.")
     elif recorded:
         sentences.append("No method declared that it uses a covariate of this cohort, such as age, sex or head size.")
     for fraction in dict.fromkeys(arm.train_fraction for arm in arms.values() if arm.train_fraction < 1):
@@ -198,6 +198,8 @@ def _own_in_each_repeat(arm: Arm) -> str:
 
 
 def _networks(findings: Findings, arm: str) -> str:
+    if findings.is_whole(arm):
+        return "one network was given the whole box"
     if findings.is_bag(arm):
         return "one network took all of a subject's patches at once"
     if findings.suite.arms[arm].share:
@@ -206,10 +208,11 @@ def _networks(findings: Findings, arm: str) -> str:
 
 
 def _normalising(normalise: Normalise) -> str:
+    covariates = phrases.listed(normalise.adjust_for) if normalise.adjust_for else ""
     steps = {
         "divided by its own mean": normalise.relative,
         f"smoothed by a further {normalise.smooth_mm:g} mm FWHM": normalise.smooth_mm,
-        f"adjusted for {', '.join(normalise.adjust_for)} by a regression at each voxel": normalise.adjust_for,
+        f"adjusted for {covariates} by a regression at each voxel": covariates,
         "standardised by the mean map and the SD": normalise.standardise,
     }
     done = ", then ".join(step for step, used in steps.items() if used)
@@ -271,16 +274,16 @@ def _statistics(findings: Findings, comparisons: Sequence[Comparison]) -> str:
             "its allowance for the training subjects comes from simulation, and is no published result."
         )
         sentences += [
-            f"In the table {each.key}, each arm was compared with {each.spec.reference} only."
+            f'In the table "{each.heading}", each arm was compared with {each.spec.reference} only.'
             for each in comparisons
             if each.spec.reference
         ]
-    if findings.random_splits:
+    if any(pair.p is not None for comparison in comparisons for pair in comparison.accuracy_tests):
         sentences.append(
             f"Accuracy on the {findings.test_set} was also compared, paired by repeat, with Nadeau and Bengio's "
             "corrected resampled t-test, and with the paper's repeated-measures ANOVA and Tukey tests."
         )
-    else:
+    elif not findings.random_splits:
         sentences.append("Accuracy was not tested, because the tests on accuracy hold for random splits only.")
     if second := next((comparison for comparison in comparisons if comparison.second_scores is not None), None):
         sentences.append(
@@ -299,16 +302,17 @@ def _software(findings: Findings) -> str:
     def used(software: ArmSoftware) -> str:
         keras = f"keras on {environment['backend']}" if environment.get("backend") else "keras"
         frameworks = [keras if name == "keras" else name for name in software.frameworks]
-        text = phrases.listed(frameworks) if frameworks else "no neural-network framework"
-        return f"{text} ({_versions(software.libraries)})" if software.libraries else text
+        return phrases.listed(frameworks) if frameworks else "no neural-network framework"
 
     if len(findings.software) == len(suite.arms):
         sentences.append(f"The methods used {_by_arm({arm: used(each) for arm, each in findings.software.items()})}.")
     else:
         sentences.append("The study did not record which framework each arm used.")
-    others = {name: version for name, version in environment.get("versions", {}).items() if name != OUR_DISTRIBUTION}
-    if others:
-        sentences.append(f"Installed at the time: {_versions(others)}.")
+    versions = dict(environment.get("versions", {}))
+    for software in findings.software.values():
+        versions |= software.libraries
+    if others := [f"{name} {version}" for name, version in sorted(versions.items()) if name != OUR_DISTRIBUTION]:
+        sentences.append(f"Installed at the time: {', '.join(others)}.")
     return " ".join(sentences)
 
 
@@ -316,7 +320,3 @@ def maker(findings: Findings) -> str:
     """The release that trained the study, which may be older than the one that writes its report."""
     version = findings.results.environment.get("versions", {}).get(OUR_DISTRIBUTION)
     return f"{OUR_DISTRIBUTION} {version or '(version not recorded)'}"
-
-
-def _versions(versions: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in sorted(versions.items()))

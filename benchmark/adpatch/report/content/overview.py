@@ -79,11 +79,9 @@ class Overview:
     def oracle(self) -> list[str]:
         """A sentence for a planted cohort, if it is large enough to have an oracle."""
         cohorts = {"this cohort": self.findings.results.dataset, "the second": self.findings.results.test_dataset}
-        aucs = [f"{100 * each.oracle_auc:.1f} on {name}" for name, each in cohorts.items() if each and each.oracle_auc]
+        aucs = [f"{each.oracle_auc:.1%} on {name}" for name, each in cohorts.items() if each and each.oracle_auc]
         meaning = "It shows how much is left to gain, and is no strict ceiling."
-        return (
-            [f"An oracle that is told the planted loss has an AUC of {phrases.listed(aucs)}. {meaning}"] if aucs else []
-        )
+        return [f"An oracle, which knows the pattern, has an AUC of {phrases.listed(aucs)}. {meaning}"] if aucs else []
 
     def table(self, key: str) -> Table:
         match spec := self.findings.suite.tables[key]:

@@ -61,13 +61,14 @@ def _stride(layer: Layer) -> str:
 
 
 def literature_table(findings: Findings, key: str, spec: LiteratureTable) -> Table:
-    cohort, arm = findings.results.dataset.cohort, findings.suite.arms[spec.arm]
+    dataset, arm = findings.results.dataset, findings.suite.arms[spec.arm]
+    classes = zip(class_names(dataset.cohort), class_sizes(dataset.cohort), strict=True)
     ours = PublishedStudy(
         article=f"This run ({spec.arm})",
         model=arm.network.name,
         patch_size=findings.patch_size(spec.arm),
-        sample_size=", ".join(f"{name}: {n}" for name, n in zip(class_names(cohort), class_sizes(cohort), strict=True)),
-        modality="synthetic" if cohort.source == "synthetic" else "sMRI",
+        sample_size=", ".join(f"{name}: {n}" for name, n in classes),
+        modality="synthetic" if is_synthetic(dataset) else "sMRI",
         acc=phrases.number(findings.percent(spec.arm).mean()),
     )
     frame = pd.DataFrame([study.model_dump() for study in [*spec.published, ours]])
@@ -135,8 +136,8 @@ def cost_table(findings: Findings) -> Table:
     header = ["Arm", "Fits", "Epochs a fit", "Seconds", "Peak memory (MB)", "Parameters, network", "Parameters, fusion"]
     note = (
         "Fits and seconds are means per repeat, and a fit that arms share counts towards each. A fusion that trains no "
-        "weights is no fit. Memory is the most that a worker held. The parameters are those of one network. "
-        "The size of a method that has its own training code is unknown."
+        "weights is no fit. Memory is the most that a worker held. Parameters are counted for one network, and are "
+        "unknown for a method that has its own training code."
     )
     if findings.results.pretrain_dataset:
         note += " Seconds include pre-training, but epochs and the learning curves do not."
@@ -255,16 +256,19 @@ def regions_table(findings: Findings, atlas: Atlas) -> Table:
             figures = f"{row.covered:.0f}", f"{row.repeats_covered} of {row.repeats}", phrases.number(row.attention)
             rows.append(["" if place else arm, row.region, *figures])
     if everywhere:
-        rows.append([phrases.listed(everywhere), "nearly all", "", "", ""])
+        rows.append([phrases.listed(everywhere), "none is singled out", "", "", ""])
     header = ["Arm", "Region", "Covered (%)", "Repeats", "Attention"][: 5 if findings.attention else 4]
     note = (
         "The regions nearest to the middle of a patch come first. Covered is the share of a region's part of the box "
-        "that lies in a patch, averaged over repeats. Repeats counts those that covered half of it or more."
+        "that lies in a patch, averaged over repeats: it shows what an arm was given, and not what it used. "
+        "Repeats counts those that covered half of it or more."
     )
+    if everywhere:
+        note += f" Patches that cover {NEARLY_ALL}% of the atlas or more single out no region."
     if findings.attention:
         note += (
-            " An arm that weighs its patches is in order of attention. That is the region's mean weight, where an "
-            "average patch has 1 and a place in no patch has 0."
+            " Where a network weighs its patches, the regions are in order of attention. That is a region's mean "
+            "weight, where an average patch has 1 and a place in no patch has 0."
         )
     note += " Regions are those of the suite's atlas." if findings.suite.atlas else f" {CREDIT}"
     shown = [Row(row[: len(header)]) for row in rows]

@@ -55,12 +55,14 @@ def _differences_found(
 ) -> tuple[str, list[str]]:
     """The headline and the sentences that follow it."""
     wins = [turned(pair) for pair in pairs if pair.significant]
-    rest = ["The other tested pairs are not distinguishable."] if any(map(_is_tie, pairs)) else []
+    ties = [pair for pair in pairs if _is_tie(pair)]
     if reference:
         above = [pair.first for pair in wins if pair.second == reference]
         below = [pair.second for pair in wins if pair.first == reference]
         claims = [f"{_have(arms)} a {word} AUC" for word, arms in (("higher", above), ("lower", below)) if arms]
         gaps = [_gap(pair) for pair in sorted(wins, key=lambda pair: pair.second != reference)[:MOST_NAMED]]
+        # By name, because not every arm that differs has its gap quoted.
+        rest = [f"{_are([pair.first for pair in ties])} not distinguishable from {reference}."] if ties else []
         return f"{' and '.join(claims)} than the reference, {reference}.", gaps + rest
     if best := winner(pairs):
         closest = min((pair for pair in wins if pair.first == best), key=lambda pair: pair.mean or 0)
@@ -74,6 +76,7 @@ def _differences_found(
         ahead.setdefault(tuple(losers), []).append(arm)
     first, *others_ahead = [f"{_have(arms)} a higher AUC than {_some(losers)}" for losers, arms in ahead.items()]
     headline = f"{first}, but no arm is shown to be better than all others."
+    rest = ["The other tested pairs are not distinguishable."] if ties else []
     return headline, [f"{claim}." for claim in others_ahead] + rest
 
 

@@ -157,7 +157,7 @@ def attention_figures(findings: Findings) -> Iterator[Figure]:
         caption = (
             "The weight that the network gave each patch, averaged over test subjects and repeats. An average patch "
             "has 1, a repeat with no patch at a place gives it 0, and grey never lay in a patch. A high weight shows "
-            "what the network used, and does not prove disease."
+            "what the network used, and does not prove disease. In an arm that is no better than chance, it is noise."
         )
         limits = 0, max(2, *map(np.nanmax, maps.values()))
         drawing = brain.map_figure(findings.results.dataset, findings.suite.box, maps, "Attention", limits)
