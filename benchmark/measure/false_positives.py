@@ -17,14 +17,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import linalg
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
 import adpatch
-from adpatch import Training
 from adpatch._util.hashing import seeded
 from adpatch.analysis.metrics import AUC, score
 from adpatch.analysis.statistics import (
@@ -261,7 +260,7 @@ def studies(case: Case, splitter: Splitter, cohorts: int) -> Iterator[dict[str, 
             "verdict": verdict.pairs[0].significant,
             "unaware": unaware.pairs[0].significant,
             "chance": any(arm.significant for arm in verdict.chance),
-            "accuracy": accuracy.p is not None and accuracy.p < 0.05,
+            "accuracy": accuracy.p is not None and accuracy.p < ALPHA,
         }
 
 
@@ -293,7 +292,7 @@ class Ridge(adpatch.Network):
 
         def predict(crops: adpatch.Crops) -> tuple[np.ndarray, np.ndarray]:
             odds = (_flat(crops) - (positive + negative) / 2) @ weights
-            return special.expit(odds), odds[:, None]
+            return expit(odds), odds[:, None]
 
         return adpatch.FittedNetwork(predict)
 
@@ -508,13 +507,13 @@ def scans(cohorts: int = 200) -> Rows:
         "Unequal: `roi` and a smaller `random` patch": ["left roi", "left random"],
     }
     cohort = SyntheticSettings(positive=94, negative=115, effect=0.6)
-    return _on_scans(Experiment(cohort, arms, comparisons, Ridge(), Training(), repeats=20), cohorts)
+    return _on_scans(Experiment(cohort, arms, comparisons, Ridge(), adpatch.Training(), repeats=20), cohorts)
 
 
 def vgg(cohorts: int = 100) -> Rows:
     arms = {side: Arm(side, Roi(size=6, centres_mm=[HIPPOCAMPUS])) for side in ("left", "right")}
     cohort = SyntheticSettings(positive=50, negative=50, effect=0.6)
-    training = Training(learning_rate=1e-3, epochs=15)
+    training = adpatch.Training(learning_rate=1e-3, epochs=15)
     comparisons = {"Equal: `vgg`, left and right": list(arms)}
     return _on_scans(Experiment(cohort, arms, comparisons, Vgg(), training, repeats=5), cohorts)
 

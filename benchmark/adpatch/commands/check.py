@@ -22,14 +22,13 @@ def check(
     from adpatch.study.study import open_study
 
     with open_study(suite, data, out, work, settings or (), training=False) as study:
-        resolved = study.suite
         studies_in(study.store.work, study.folder.name)  # saves an older release's tables before we replace them
         for name, table in cohort_tables(study.datasets).items():
             write_csv(table, study.folder / f"{name}.csv")
         _write_box(study, study.folder / "box.png")
         say(f"Who is in and out, and a picture of the box: cohort.csv, exclusions.csv and box.png in {study.folder}")
         say(f"Splits: {len(study.splits)}, with both classes in every part")
-        print("\n\n".join(format_cohort(each, resolved) for each in study.datasets.values()))
+        print("\n\n".join(format_cohort(each, study.suite) for each in study.datasets.values()))
 
 
 def _write_box(study: "Study", path: Path) -> None:

@@ -83,9 +83,8 @@ def _as_text(facts: dict[str, Any]) -> str:
         f"Disk: {facts['disk_gb']:.1f} GB before compression",
     ]
     if facts.get("seconds") is not None:
-        lines.append(
-            f"Time: {duration(facts['seconds'])} of training on {facts['workers']} workers, if none stops early"
-        )
+        time = duration(facts["seconds"])
+        lines.append(f"Time: {time} of training with --jobs {facts['workers']}, if no fit stops early")
     elif "seconds" in facts:
         lines.append("Time: unknown, because a trial fit failed; a run will say why")
     return "\n".join(lines)
