@@ -250,6 +250,29 @@ def test_covariates_are_needed_only_by_methods_that_use_them(study, tmp_path, ar
         adpatch.predict(tmp_path / "model", study.maps / "SYN0001.nii")
 
 
+def test_a_head_s_size_counts_the_same_in_any_unit(toy, tmp_path):
+    def write(people, name):
+        people.to_csv(toy.folder / f"maps/{name}.csv", index=False)
+        return f"maps/{name}.csv"
+
+    ml = toy.use_maps(age=60 + np.arange(40) * 7 % 30, sex=["F", "M"] * 20, tiv=1200.0 + np.arange(40) * 37 % 400)
+    tested = ml.index % 5 == 0
+    litres = ml[~tested].assign(tiv=ml["tiv"] * np.where(ml.index == 1, 1, 0.001))  # one person is still in ml
+    arm = {"sampler": "whole", "network": "age-sex-tiv", "fusion": "none"}
+    second = write(ml[tested].assign(tiv=1000 * ml["tiv"]), "second")
+    toy.change(data=write(litres, "first"), test_data=second, arms={"a": arm}, repeats=1, split={"match": False})
+    results = toy.train()
+    for dataset, people in ((results.dataset, ml[~tested]), (results.test_dataset, ml[tested])):
+        np.testing.assert_allclose(dataset.cohort.subjects["tiv"], people["tiv"] / 1000)
+    assert "Intracranial volume was converted to l for 1 of 32 people." in results.dataset.cohort.notes
+
+    assert export(toy, "a", tmp_path / "model") == 0
+    predicted = adpatch.predict(tmp_path / "model", toy.folder / write(ml[tested], "new"), score_all=True)
+    assert predicted["probability"].std() > 1e-4
+    np.testing.assert_allclose(predicted["probability"], results.test_predictions["probability"], atol=1e-5)
+    assert all(0.01 < answer < 0.99 for answer in read_description(tmp_path / "model").self_test)
+
+
 def replace_text(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))

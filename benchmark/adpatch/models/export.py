@@ -15,6 +15,7 @@ import pandas as pd
 from adpatch._util.console import progress, say
 from adpatch.analysis.metrics import METRICS
 from adpatch.analysis.results import Results
+from adpatch.cohort.head_size import tiv_unit
 from adpatch.errors import IncompleteError, InputError, did_you_mean
 from adpatch.fitting.fit import Outputs
 from adpatch.fitting.job import Job, Recipe
@@ -276,6 +277,7 @@ class _Export:
                 name: "number" if pd.api.types.is_numeric_dtype(dataset.cohort.subjects[name]) else "text"
                 for name in dataset.cohort.added_covariates
             },
+            tiv_unit=tiv_unit(dataset.cohort),
             network=self._saved(self.recipes[0], censor),
             fusion=self._saved(self.recipes[1], censor),
             patches=self.patches,

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from adpatch._util.hashing import digest, file_digest
+from adpatch.cohort.head_size import TivUnit
 from adpatch.contracts import Patch, Settings
 from adpatch.errors import InputError
 from adpatch.fitting.cutting import Cutting, Layout
@@ -85,6 +86,7 @@ class Description(Settings):
     batch_size: PositiveInt = 24  # a network may give other answers in batches of another size
     covariates: list[str]  # the columns that the methods were given
     added_covariates: dict[str, Literal["number", "text"]] = {}  # those of them that `cohort.covariates` named
+    tiv_unit: TivUnit | None = None
     network: SavedMethod
     fusion: SavedMethod
     patches: list[Patch] = Field(min_length=1)

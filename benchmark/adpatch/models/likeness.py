@@ -9,6 +9,7 @@ from math import exp, log, pi, sqrt
 import numpy as np
 import pandas as pd
 
+from adpatch.cohort.head_size import USUAL_TIV, in_unit
 from adpatch.contracts import Patch
 from adpatch.fitting.cutting import block_average
 from adpatch.models.folder import Spread
@@ -22,7 +23,6 @@ SOUND_MAPS_REFUSED = 1e-4  # by each figure, if it is normally distributed
 ALWAYS_NEAR = {"brightness": log(1.15), "for_head": log(1.2), "amount": log(1.5), "lost": 0.02}
 LONG_TAIL = 3  # `lost` is near 0 in most sound maps and far higher in a few, so it gets so many times the SDs
 FEWEST_SDS = 2.0  # for the median of however many maps, since a group may differ in sex or in health
-USUAL_TIV_ML = 1400
 
 
 def measure(
@@ -50,9 +50,8 @@ def measure(
         )
 
     table = pd.DataFrame(map(figures, volumes), columns=["brightness", "amount", "lost"], dtype=float)
-    head = np.log(people.reindex(columns=["tiv"])["tiv"].to_numpy(float, na_value=np.nan) / USUAL_TIV_ML)
-    head -= log(1000) * np.round(head / log(1000))  # tables give litres, millilitres or cubic millimetres
-    return table.assign(for_head=table["brightness"] - head)
+    tiv_ml = in_unit(people.reindex(columns=["tiv"])["tiv"].to_numpy(float, na_value=np.nan), "ml")
+    return table.assign(for_head=table["brightness"] - np.log(tiv_ml / USUAL_TIV["ml"]))
 
 
 def summarise(figures: pd.DataFrame) -> dict[str, Spread]:

@@ -16,6 +16,7 @@ from adpatch._util.paths import expand_home
 from adpatch._util.store import Store
 from adpatch._util.tables import write_csv
 from adpatch.cohort.assemble import load_unlabelled
+from adpatch.cohort.head_size import with_tiv_in
 from adpatch.cohort.people import IMAGES, Cohort, fixed_modality
 from adpatch.contracts import Settings
 from adpatch.errors import IncompleteError, InputError, OptionError, is_disk_full
@@ -139,6 +140,7 @@ def apply_model(
     as_text = [name for name, kind in description.added_covariates.items() if kind == "text"]
     with fixed_modality(modality, one_kind):
         cohort = load_unlabelled(data, given.cohort.model_copy(update=as_trained), as_text)
+    cohort = with_tiv_in(cohort, description.tiv_unit)
     _require_covariates(cohort, registry, saved)
     _prepare_destinations(folder, expand_home(data), out, explain)
 

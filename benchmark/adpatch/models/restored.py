@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adpatch.cohort.head_size import in_unit
 from adpatch.contracts import Patch
 from adpatch.fitting.cutting import Cutter, People
 from adpatch.fitting.fit import Outputs, encode, encodings, fuse
@@ -78,6 +79,8 @@ class Model:
         """Each network's probability, and then the fusion's, for a made-up person who has the mean map."""
         added = {name: 0.0 if kind == "number" else "none" for name, kind in self.description.added_covariates.items()}
         person: dict[str, Any] = {name: [(MADE_UP_PERSON | added).get(name)] for name in self.description.covariates}
+        if unit := self.description.tiv_unit:  # in another unit, every answer could be 0 or 1, whatever the code
+            person["tiv"] = in_unit(person["tiv"], unit)
         covariates = pd.DataFrame(person, index=[0])
         outputs = self.encode_map(self.mean_map, covariates)
         return [

@@ -10,6 +10,7 @@ import pandas as pd
 from adpatch._util.console import say
 from adpatch._util.store import Store
 from adpatch.cohort.assemble import load_cohort
+from adpatch.cohort.head_size import tiv_unit, with_tiv_in
 from adpatch.cohort.people import Cohort, fixed_modality
 from adpatch.errors import InputError
 from adpatch.sampling import given_splits
@@ -67,6 +68,7 @@ def _dataset(suite: Suite, role: Role, data: str, store: Store, earlier: Sequenc
             with fixed_modality(settings.modality, ONE_KIND) if earlier else nullcontext():
                 cohort = load_cohort(data, settings, store.root / "downloads", as_text)
                 cohort = _leave_out(suite, cohort, earlier) if role == "pretrain_cohort" else cohort
+                cohort = with_tiv_in(cohort, tiv_unit(earlier[0].cohort if earlier else cohort))
                 dataset = load_dataset(cohort, suite.box, settings, store)
         except InputError as error:  # the readers' advice names the settings of `cohort`
             raise InputError(*(problem.replace("`cohort.", f"`{role}.") for problem in error.problems)) from error
