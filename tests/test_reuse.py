@@ -133,5 +133,6 @@ def test_code_counts_by_its_meaning_and_not_by_its_comments(tmp_path, monkeypatc
     assert (code_digest("some_code") != before) == counts
 
 
-def test_the_compiler_of_the_kernels_is_part_of_every_key():
-    assert software("tensorflow")["library versions"]["numba"] == version("numba")
+@pytest.mark.parametrize("library", ["numba", "scipy"])
+def test_the_libraries_that_compile_kernels_and_smooth_patches_are_part_of_every_key(library):
+    assert software("tensorflow")["library versions"][library] == version(library)

@@ -33,7 +33,7 @@ def chosen_backend(default: str = "tensorflow") -> str:
 @cache
 def software(backend: str) -> dict[str, Any]:
     try:
-        versions = {name: version(name) for name in ("numpy", "numba", "keras", *BACKENDS[backend])}
+        versions = {name: version(name) for name in ("numpy", "scipy", "numba", "keras", *BACKENDS[backend])}
     except PackageNotFoundError as error:
         raise InputError(f"{error.name} is not installed; install adpatch-bench with its `{backend}` extra") from error
     return {
