@@ -38,6 +38,11 @@ def test_a_study_shows_what_a_run_uses_and_finds(toy):
     assert study.plot_patches({"mine": mine})._repr_png_().startswith(b"\x89PNG")
 
 
+def test_an_arm_s_sampler_runs_only_in_the_repeat_that_is_asked_for(toy):
+    assert len(adpatch.load_study(toy.suite, work=toy.work).sample("a", 1)) == 2
+    assert [event["repeat"] for event in toy.events("sample")] == [1]
+
+
 def test_bad_arguments_are_named(toy):
     study = adpatch.load_study(toy.suite, work=toy.work)
     with pytest.raises(adpatch.InputError, match="numbered from 0 to 1"):

@@ -148,7 +148,7 @@ class StudyView:
         if isinstance(sampler, str):
             if sampler not in self._suite.arms:
                 raise InputError(f"{sampler}: no such arm has a sampler; {did_you_mean(sampler, self._suite.arms)}")
-            return self._planner.plan([sampler])[repeat].patches
+            return self._planner.plan_repeat(sampler, int(repeat)).patches
         if not isinstance(sampler, Sampler):
             raise InputError(f"{sampler!r}: give an instance of a sampler, such as MySampler(), or an arm's name")
         try:

@@ -55,7 +55,7 @@ class Planner:
         planned, problems = [], []
         for arm in arms:
             try:
-                planned += [self._arm_repeat(arm, repeat) for repeat in range(self.suite.repeats)]
+                planned += [self.plan_repeat(arm, repeat) for repeat in range(self.suite.repeats)]
             except InputError as error:
                 problems += error.problems
         if problems:
@@ -109,7 +109,7 @@ class Planner:
         """Of the cohorts that every arm uses."""
         return digest([dataset.digests for dataset in filter(None, (self.study.dataset, self.study.test_dataset))])
 
-    def _arm_repeat(self, name: str, repeat: int) -> ArmRepeat:
+    def plan_repeat(self, name: str, repeat: int) -> ArmRepeat:
         arm = self.suite.varied(self.suite.arms[name], self._tuned(name, repeat))
         parts = self._parts(self.study.split(name, repeat), repeat, arm.shuffle_labels)
         return self.arm_repeat(name, arm, repeat, parts)
