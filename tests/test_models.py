@@ -427,6 +427,12 @@ def test_the_user_names_a_single_file_plugin_and_its_paths(plugged, tmp_path, ca
     (plugged.folder / "gain.txt").write_text("10")
 
 
+@pytest.mark.parametrize("kind", [str, Path])
+def test_one_plugin_needs_no_list(study, model, kind):
+    with pytest.raises(adpatch.InputError, match=r"absent\.py: no such file"):
+        adpatch.predict(model, study.maps, plugins=kind("absent.py"))
+
+
 def test_a_killed_process_leaves_no_temporary_data(tmp_path):
     script = (
         "import time; from adpatch.models.scratch import scratch_folder\n"

@@ -51,3 +51,9 @@ def test_bad_arguments_are_named(toy):
         study.sample("mine")
     with pytest.raises(adpatch.InputError, match="give an instance"):
         study.sample(Random)
+
+
+def test_one_arm_needs_no_list(toy):
+    toy.change(arms={"first": TOY, "second": TOY | {"train_fraction": 0.5}})
+    adpatch.run(toy.suite, work=toy.work, out=toy.out, jobs=1, only="second")
+    assert set(toy.private()["arm"]) == {"second"}

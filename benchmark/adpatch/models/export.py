@@ -38,9 +38,10 @@ from adpatch.report.content.findings import Findings
 from adpatch.report.content.geometry import PLACE, patch_at
 from adpatch.report.content.privacy import SMALLEST_GROUP, Censor
 from adpatch.study.places import require_mounted
-from adpatch.study.runner import as_settings, stored_results
+from adpatch.study.runner import stored_results
 from adpatch.study.schedule import Schedule, schedule
 from adpatch.study.study import Study, open_study
+from adpatch.suite.layering import as_settings
 from adpatch.suite.method_options import options_of
 from adpatch.suite.settings import MethodChoice
 from adpatch.volumes.array import row_reader

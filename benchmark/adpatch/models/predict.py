@@ -63,7 +63,7 @@ def predict(
     out: str | Path | None = None,
     explain: str | Path | None = None,
     block_mm: float = BLOCK_MM,
-    plugins: Sequence[str | Path] = (),
+    plugins: str | Path | Sequence[str | Path] = (),
     settings: Mapping[str, Any] | None = None,
     device: str = "cpu",
     score_all: bool = False,
@@ -102,10 +102,9 @@ def predict(
         print(scores.sort_values("probability").tail())
         ```
     """
-    from adpatch.study.runner import as_settings  # the command does without the report's slow imports
-
     table, maps = (None if path is None else Path(path) for path in (out, explain))
-    files, given = [Path(plugin) for plugin in plugins], as_settings(settings)
+    files = [Path(plugins)] if isinstance(plugins, str | Path) else [Path(plugin) for plugin in plugins]
+    given = layering.as_settings(settings)
     return apply_model(Path(model_dir), str(data), table, maps, block_mm, files, given, device, score_all)
 
 

@@ -22,8 +22,9 @@ from adpatch.report.content.findings import Findings
 from adpatch.report.figures.brain import plot_patches
 from adpatch.report.figures.canvas import encode
 from adpatch.study.planning import Planner
-from adpatch.study.runner import as_settings, stored_results, what_is_missing
+from adpatch.study.runner import stored_results, what_is_missing
 from adpatch.study.study import Study, open_study
+from adpatch.suite.layering import as_settings
 from adpatch.suite.method_options import options_of
 from adpatch.suite.settings import MethodChoice
 

@@ -1,6 +1,5 @@
 """From a study to its report: by training it, or from what the work folder holds."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +20,7 @@ from adpatch.report.write import check_destination, write_report
 from adpatch.study.recording import explain_outdated, find_recorded, record_run
 from adpatch.study.schedule import Schedule, schedule
 from adpatch.study.study import Study, open_study
+from adpatch.suite.layering import as_settings
 from adpatch.suite.settings import Suite
 from adpatch.workers.engine import Placement
 
@@ -40,7 +40,7 @@ def run(
     out: str | Path | None = None,
     work: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
-    only: Sequence[str] = (),
+    only: str | Sequence[str] = (),
     device: str = "auto",
     jobs: int | None = None,
     on: str = "local",
@@ -55,7 +55,7 @@ def run(
         out: The folder for the report, which is safe to publish. By default `reports/<name>`.
         work: The private folder, for the store and the tables of participants. By default `.adpatch`.
         settings: Dotted keys of the suite and their values, as with `--set`.
-        only: The arms to train. By default all.
+        only: The arm or the arms to train. By default all.
         device: `"cpu"`, `"gpu"`, or `"auto"`, which takes the NVIDIA cards if there are any.
         jobs: The number of worker processes. By default the cores, the memory and the cards decide.
         on: `"local"` or `"slurm"`.
@@ -77,17 +77,12 @@ def run(
     with open_study(
         suite, data, out, work, as_settings(settings), Placement(device, jobs, on), reporting=True
     ) as study:
-        outcome = run_study(study, only, force)
+        outcome = run_study(study, [only] if isinstance(only, str) else only, force)
     assert outcome is not None
     if not outcome.complete:
         raise IncompleteError(what_is_missing(outcome.results))
     say(f"Report: {outcome.report}")
     return outcome.tables
-
-
-def as_settings(settings: Mapping[str, Any] | None) -> list[str]:
-    """Python values as `--set` takes them."""
-    return [f"{key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
 
 
 def run_study(study: Study, only: Sequence[str] = (), force: bool = False) -> Outcome | None:

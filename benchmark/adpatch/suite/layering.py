@@ -1,7 +1,8 @@
 """Stacks a suite's parents, the file, its rehearsal and the command line into one document."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -111,6 +112,11 @@ def _with_parents(path: Path, children: list[Path]) -> tuple[Document, Document]
     if len(children) >= MAX_PARENTS:
         raise InputError(f"{where}is over the limit of {MAX_PARENTS} parents")
     return merge(*_with_parents(parent, [*children, path.resolve()])), own
+
+
+def as_settings(settings: Mapping[str, Any] | None) -> list[str]:
+    """Python values as `--set` takes them."""
+    return [f"{key}={json.dumps(value, default=str)}" for key, value in (settings or {}).items()]
 
 
 def read_setting(text: str) -> Document:
