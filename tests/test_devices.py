@@ -55,7 +55,7 @@ def slots(cards, store, workers):
 
 def test_every_card_gets_workers_and_each_worker_a_share(install, store):
     cards = install(PretendCard("GPU-a"), PretendCard("GPU-b"))
-    assert [devices.worker_count(cards, memory * GIB) for memory in (4, 30)] == [8, 4]
+    assert [devices.worker_count(cards, need * GIB, card_memory=need * GIB) for need in (4, 30)] == [8, 4]
     assert slots(cards, store, 3) == [("GPU-a", str(39 * 1024)), ("GPU-b", str(79 * 1024)), ("GPU-a", str(39 * 1024))]
     assert devices.find_cards("cpu") == []
 
@@ -102,7 +102,7 @@ def test_workers_are_sized_from_free_memory_and_the_cards_own_needs(install, sto
     cards = install(PretendCard("GPU-busy", free=1), PretendCard("GPU-b", free=15))
     assert devices.worker_count(cards, 100 * GIB, card_memory=4 * GIB) == 2
     assert devices.worker_count(cards, GIB, card_memory=4 * GIB, wanted=9) == 2
-    assert devices.worker_count([], GIB, wanted=99) == 99
+    assert devices.worker_count([], GIB, card_memory=GIB, wanted=99) == 99
     assert [card for card, _ in slots(cards, store, 2)] == ["GPU-b", "GPU-b"]
 
 
@@ -113,7 +113,7 @@ def test_workers_are_sized_from_free_memory_and_the_cards_own_needs(install, sto
 )
 def test_every_cap_leaves_room_for_the_workspace_and_the_caps_fit_the_card(kinds, need, wanted):
     cards = [devices.Card(str(i), "", free * GIB, exclusive=alone) for i, (free, alone) in enumerate(kinds)]
-    count = devices.worker_count(cards, need * GIB, wanted=wanted)
+    count = devices.worker_count(cards, need * GIB, card_memory=need * GIB, wanted=wanted)
     shares = devices.share_cards(cards, count)
     assert len(shares) == count
     for card in cards:
@@ -125,13 +125,13 @@ def test_every_cap_leaves_room_for_the_workspace_and_the_caps_fit_the_card(kinds
 
 def test_a_card_that_does_not_tell_its_memory_gets_one_worker_without_a_cap(install, store):
     cards = install(PretendCard("GPU-a", free=None))
-    assert slots(cards, store, devices.worker_count(cards, GIB)) == [("GPU-a", None)]
+    assert slots(cards, store, devices.worker_count(cards, GIB, card_memory=GIB)) == [("GPU-a", None)]
 
 
 def test_an_exclusive_card_takes_one_worker_and_none_when_it_is_in_use(install, store):
     taken = PretendCard("GPU-taken", mode=EXCLUSIVE, processes=[4242])
     cards = install(taken, PretendCard("GPU-a", mode=EXCLUSIVE))
-    assert devices.worker_count(cards, GIB) == 1
+    assert devices.worker_count(cards, GIB, card_memory=GIB) == 1
     assert [card for card, _ in slots(cards, store, 4)] == ["GPU-a"]
     with pytest.raises(InputError, match="No card can take another process"):
         install(taken, PretendCard("GPU-b", mode=pynvml.NVML_COMPUTEMODE_PROHIBITED))
@@ -271,7 +271,7 @@ def test_a_slurm_jobs_memory_is_what_it_was_given(monkeypatch, variables, megaby
 def test_a_slurm_jobs_cores_are_what_it_was_given(monkeypatch):
     monkeypatch.setattr(devices, "cpu_count", lambda: 64)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")
-    assert devices.worker_count([], 1000) == 3
+    assert devices.worker_count([], 1000, card_memory=1000) == 3
 
 
 @pytest.mark.parametrize(

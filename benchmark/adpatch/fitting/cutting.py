@@ -151,10 +151,8 @@ class Cutter:
         cutting = self.cutting
         if not cutting.normalise.learns:
             return self
-        regression, reader = (
-            Regression(cutting.normalise, train.covariates, np.array(labels)),
-            partial(cutting.reader, train),
-        )
+        regression = Regression(cutting.normalise, train.covariates, np.array(labels))
+        reader = partial(cutting.reader, train)
         of_box = []
         if cutting.normalise.standardise:
             key = tuple(train.names), regression.design.tobytes(), cutting.model_dump_json()

@@ -34,7 +34,7 @@ class Meter:
             so it is marked as a warm-up.
     """
 
-    def __init__(self, kind: Hashable = None) -> None:
+    def __init__(self, kind: Hashable) -> None:
         self.warm_up = kind not in _kinds_seen
         _kinds_seen.add(kind)
         self.speeds: list[tuple[float, float]] = []  # the process's CPU time, and the GFLOP/s then

@@ -176,15 +176,16 @@ class Trial:
         training, subjects = self.fit.recipe.training, len(self.job.parts["train"].rows)
         share = min(max(TIMED_BATCHES * training.batch_size / _rows(self.fit, self.job), TIMED_PEOPLE / subjects), 1)
         job = replace(self.job, parts={name: _share(part, share) for name, part in self.job.parts.items()})
-        method = Methods.of(job)
-        first, (once, history) = self._time(method, job, 1)[0], self._time(method, job, 1)
+        methods = Methods.of(job)
+        first, _ = self._time(methods, job, 1)  # this one compiles
+        once, history = self._time(methods, job, 1)
         if not history:  # it has no epochs
             return once / share, first - once
         # Building a large model varies by more than its epochs take, so add epochs until they outweigh it.
         extra, spent, most = 0, 0.0, max(training.epochs - 1, 1)
         while extra < most and spent < max(once, TIMED_SECONDS):
             extra = min(max(4 * extra, ceil(2 * TIMED_SECONDS / once)), most)
-            spent = self._time(method, job, 1 + extra)[0] - once
+            spent = self._time(methods, job, 1 + extra)[0] - once
         epoch = max(spent, 0) / extra
         rest = max(once - epoch, 0)
         if self.fit.is_network:  # reading and scoring grow with the subjects, as do epochs

@@ -53,7 +53,6 @@ def require_mounted(suite: Suite, folders: Mapping[str, Path]) -> None:
 
 def _outlives_container(path: Path) -> bool:
     mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
-    innermost = max(
-        reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None
-    )  # the last hides the others
+    # Of several mounts at one place, the last hides the others.
+    innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
     return innermost is not None and innermost.mountpoint != "/" and innermost.fstype != "tmpfs"

@@ -264,13 +264,14 @@ class Planner:
         return self.study.registry.create(kind, choice.name, choice.options)
 
     def _own_models(self, name: str, arm: Arm) -> list[str]:
-        return [
-            f"{self.suite.where('arms', name, kind)}: {problem}"
-            for kind in KINDS
-            if not arm.models_from_other_people
-            for choice in [getattr(arm, kind)]
-            for problem in named_models(self.study.registry.named_paths(kind, choice.name, choice.options))
-        ]
+        if arm.models_from_other_people:
+            return []
+        problems = []
+        for kind in KINDS:
+            choice = getattr(arm, kind)
+            paths = self.study.registry.named_paths(kind, choice.name, choice.options)
+            problems += [f"{self.suite.where('arms', name, kind)}: {problem}" for problem in named_models(paths)]
+        return problems
 
     def _source(self, kind: str, choice: MethodChoice) -> str:
         key = digest(kind, choice.model_dump())

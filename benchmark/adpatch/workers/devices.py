@@ -210,21 +210,19 @@ def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
                 yield int((root / mount / folder / file).read_text())
 
 
-def worker_count(
-    cards: Sequence[Card], memory: int, *, card_memory: int | None = None, wanted: int | None = None
-) -> int:
+def worker_count(cards: Sequence[Card], memory: int, *, card_memory: int, wanted: int | None = None) -> int:
     """Chooses how many workers to start.
 
     Args:
         cards: The cards to share. An empty list means the CPU.
         memory: The bytes of host memory that a worker needs.
-        card_memory: The bytes that a worker's tensors need on a card. By default this is `memory`.
+        card_memory: The bytes that a worker's tensors need on a card.
         wanted: The user's `--jobs`. On cards it is lowered until every worker has room for its whole workspace,
             because TensorFlow would otherwise choose other algorithms, and the predictions could change.
     """
     count = wanted or min(cores(), int(0.9 * total_memory() / memory))
     if cards:
-        needed = (memory if card_memory is None else card_memory) + WORKSPACE_BYTES + CONTEXT_BYTES
+        needed = card_memory + WORKSPACE_BYTES + CONTEXT_BYTES
         room = sum(min(card.memory // needed, 1 if card.exclusive else wanted or WORKERS_PER_CARD) for card in cards)
         count = min(count, room + sum(not card.memory for card in cards))
     return max(count, 1)
