@@ -81,6 +81,15 @@ def test_plan_counts_what_is_left_and_trains_nothing(toy, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("command", "extra"), [("run", []), ("tune", []), ("plan", ["--measure"])])
+def test_a_job_that_the_memory_cannot_hold_is_refused_before_any_record(toy, capsys, monkeypatch, command, extra):
+    monkeypatch.setattr("adpatch.workers.devices.total_memory", lambda: 10**8)
+    toy.change(tune={"folds": 2, "search": {"a": {"fusion": {"gain": [2]}}}})
+    assert toy.cli(*extra, command=command) == 2
+    assert "GB of memory, and there are 0.1" in capsys.readouterr().err
+    assert not toy.events("network") and not list(toy.work.glob("*/studies/*"))
+
+
 def test_plan_measure_scales_a_trial_to_the_whole_run(toy, capsys, monkeypatch):
     monkeypatch.setenv("TOY_SLEEP", "0.2")
     assert toy.cli("--json", "--measure", "--jobs", 1, "--set", "repeats=50", command="plan") == 0

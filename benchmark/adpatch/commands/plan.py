@@ -61,6 +61,7 @@ def _facts(work: "Schedule", measure: bool) -> dict[str, Any]:
     if len(study.splits) < least:
         say(f"There will be scores but no verdict, which needs {least} {unit} or more.")
     if measure:
+        work.choose_workers(jobs, pending)
         facts |= {"seconds": work.estimate(jobs, pending), "workers": work.engine.workers}
     return facts
 

@@ -33,7 +33,7 @@ from adpatch.study.schedule import Schedule, schedule
 from adpatch.study.study import Study
 
 FEW_TEST_SUBJECTS = 10
-REPORTED_LIBRARIES = "adpatch-bench", "scipy", "pandas", "nibabel", "nilearn", "scikit-learn"
+REPORTED_LIBRARIES = "adpatch-bench", "pandas", "nibabel", "nilearn", "scikit-learn"
 
 
 def record_run(work: Schedule, trained: Collection[str]) -> Record:

@@ -75,22 +75,24 @@ class Schedule:
         """The keys of the fits that train a network. A fusion without parameters is no network."""
         return {fit.key for job in jobs for fit in job.fits if fit.is_network or self.sizes.parameters[fit.key]}
 
-    def choose_workers(self, jobs: Sequence[Job], pending: set[str]) -> list[Job]:
-        """Sizes the workers for this shard's unfinished jobs, and returns those jobs."""
-        left = [job for job in self.share(jobs) if any(fit.key in pending for fit in job.fits)]
-        if left:
+    def unfinished(self, jobs: Sequence[Job], pending: set[str]) -> list[Job]:
+        """This shard's jobs that have a pending fit."""
+        return [job for job in self.share(jobs) if any(fit.key in pending for fit in job.fits)]
+
+    def choose_workers(self, jobs: Sequence[Job], pending: set[str]) -> None:
+        """Sets the number of workers for `estimate` and `train`, and refuses a job that the memory cannot hold."""
+        if left := self.unfinished(jobs, pending):
             needed, label = max((worker_bytes(job, self.sizes), job.label) for job in left)
             self.engine.choose_workers(needed, max(card_bytes(job, self.sizes) for job in left), label)
-        return left
 
     def estimate(self, jobs: Sequence[Job], pending: set[str]) -> float | None:
         """Seconds of training if no fit stops early, or None if a fit cannot be timed because it fails."""
-        left = self.choose_workers(jobs, pending)
+        left = self.unfinished(jobs, pending)
         return measured_seconds(left, pending, self.sizes, self.engine.workers, self.engine.pool.map)
 
     def train(self, jobs: Sequence[Job], pending: set[str]) -> list[Failure]:
         """Trains what is pending of this shard's jobs, and stops the workers."""
-        left = self.choose_workers(jobs, pending)
+        left = self.unfinished(jobs, pending)
         engine, networks = self.engine, self.networks_among(self.share(jobs))
         where = "" if engine.cluster else f" on {engine.workers} workers"
         say(

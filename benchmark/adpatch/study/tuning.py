@@ -99,9 +99,11 @@ def _tune(work: Schedule, candidates: Sequence[Candidate], dry_run: bool) -> pd.
     say(f"Cost: {len(work.networks_among(jobs)):,} fits, {times:.0f} times the most that a run of these arms takes.")
     if dry_run:
         return None
+    pending = work.pending(jobs)
+    work.choose_workers(jobs, pending)
     record = new_record(work, "tune", jobs)
     record.save()
-    failures = work.train(jobs, work.pending(jobs))
+    failures = work.train(jobs, pending)
     # A value that diverges has merely lost.
     diverged = {key for failure in failures if failure.diverged for key in failure.keys}
     if left := work.pending(work.share(jobs)) - diverged:
