@@ -48,5 +48,5 @@ tables:
     title: Networks and fusions
     arms: [hippocampi, hippocampi-vote, hippocampi-attention, hippocampi-conv4, grid32, grid32-vote]
   best: {title: The CNN that validates best against the linear SVM, arms: [best-cnn, svm]}
-  strong: {title: Against the linear control, arms: [recommended, best-cnn, svm], reference: linear}
+  strong: {title: Against the linear control, arms: [recommended, hippocampi, svm], reference: linear}
   controls: {title: Controls, arms: [best-cnn, svm, age-sex, shuffled]}
