@@ -53,4 +53,4 @@ tables:
   normalised:
     title: Every pair of the normalised samplers and the linear control
     arms: [roi-normalised, ttest-normalised, random-normalised, grid-normalised, linear]
-  methods: {title: Methods against the linear control, arms: [recommended, grid, bag], reference: linear}
+  methods: {title: Methods against the linear control, arms: [recommended, bag, roi, ttest, random, grid, svm], reference: linear}
