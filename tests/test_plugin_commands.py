@@ -66,20 +66,28 @@ def test_a_new_package_passes_and_its_suites_compare_it(plugins, name, kind):
     code, text = plugins("test", name)
     assert (code, text.splitlines()[-1]) == (0, "1 of 1 passed")
     registry = Registry([next(Path(name).glob("src/*/__init__.py"))])
-    planted, real = (resolve_methods(load_suite(f"{name}/{file}.yaml"), registry) for file in ("suite", "real-data"))
+    suites = [resolve_methods(load_suite(f"{name}/{file}.yaml"), registry) for file in ("suite", "field", "real-data")]
+    planted, field, real = suites
     assert (planted.data, planted.synthetic.pattern) == ("synthetic", "hidden")
-    assert planted.tables["comparison"].reference == (name if kind == "sampler" else "ttest")
-    mine, theirs = planted.arms[name].sampler, planted.arms["ttest"].sampler
-    assert (np.broadcast_to(mine.size, 3).tolist(), mine.count) == (theirs.size, theirs.count)
-    assert (set(real.arms), real.tables["comparison"].reference) == ({name, "cubic48"}, "cubic48")
-    if kind == "bag":
-        kind = "network"
-        assert planted.arms[name].fusion.name == real.arms[name].fusion.name == "none"
-    assert getattr(planted.arms[name], kind).name == getattr(real.arms[name], kind).name == name
+    assert (field.data, field.synthetic) == (planted.data, planted.synthetic)
+    assert {"linear", "recommended"} < set(planted.arms)
+    assert set(field.arms) == {name, *load_suite("field-planted").arms}
+    assert set(real.arms) == {name, "cubic48", "linear"}
+    mine, theirs = planted.arms[name].sampler, planted.arms["ttest-normalised"].sampler
+    assert np.broadcast_to(mine.size, 3).tolist() == theirs.size
+    assert (mine.count, mine.overlap) == (theirs.count, theirs.overlap)
+
+    bag, kind = kind == "bag", kind.replace("bag", "network")
+    own = {"title", "sampler", kind, *(["fusion", "fusion_training"] if bag else [])}
+    for suite, rival in ((planted, "ttest-normalised"), (field, "attention" if bag else "cubic48")):
+        assert suite.arms[name].model_dump(exclude=own) == suite.arms[rival].model_dump(exclude=own)
+    for suite in suites:
+        assert suite.tables["comparison"].reference == getattr(suite.arms[name], kind).name == name
+        assert (suite.arms[name].fusion.name == "none") == bag
     assert tomllib.loads(Path(name, "pyproject.toml").read_text())["project"]["dependencies"] == []
 
 
-@pytest.mark.parametrize("name", ["../up", "3d", "a b", "grid", "cubic48", "bench", "plugins", "taken"])
+@pytest.mark.parametrize("name", ["../up", "3d", "a b", "grid", "cubic48", "zhu", "bench", "plugins", "taken"])
 def test_new_refuses_a_bad_or_taken_name_and_writes_nothing(plugins, tmp_path, name):
     Path("taken").mkdir()
     code, text = plugins("new", name)

@@ -29,12 +29,14 @@ def write_package(name: str, template: str, parent: Path) -> str:
     folder = parent / name
     if folder.exists():
         raise InputError(f"{folder}: exists already; choose another name, or run this elsewhere")
-    _require_free(name, module, distribution)
+    arms = {suite: list(load_suite(suite).arms) for suite in ("planted", "field-planted", "paper")}
+    _require_free(name, module, distribution, arms)
 
     values = {
         "name": name,
         "kind": kind,
         "bag": template == "bag",
+        "field_arms": arms["field-planted"],
         "module": module,
         "distribution": distribution,
         "class_name": "".join(word[0].upper() + word[1:] for word in words).removesuffix(kind.title()) + kind.title(),
@@ -44,6 +46,7 @@ def write_package(name: str, template: str, parent: Path) -> str:
         "README.md": "README.md",
         ".gitignore": "gitignore",
         "suite.yaml": "suite.yaml",
+        "field.yaml": "field.yaml",
         "real-data.yaml": "real-data.yaml",
         f"src/{module}/__init__.py": f"{template}.py",
         "tests/test_contract.py": "test.py",
@@ -68,12 +71,12 @@ def write_package(name: str, template: str, parent: Path) -> str:
     return "\n  ".join([f"Wrote {folder}/. The {kind} is in src/{module}/__init__.py. Next:", *steps])
 
 
-def _require_free(name: str, module: str, distribution: str) -> None:
+def _require_free(name: str, module: str, distribution: str, arms: dict[str, list[str]]) -> None:
     registry = Registry()
     if any(name in registry.names(kind) for kind in KINDS):
         raise InputError(f"{name}: is the name of an installed method; choose another")
-    for suite in ("paper", "planted"):
-        if name in load_suite(suite).arms:
+    for suite, taken in arms.items():
+        if name in taken:
             raise InputError(f"{name}: is the name of an arm of the suite {suite}; choose another")
     if find_spec(module) or distribution in [plugin.name for plugin in registry.installed]:
         raise InputError(f"{name}: its package would replace the installed {module} or {distribution}; choose another")
