@@ -2,20 +2,25 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from adpatch.commands.authoring.scaffold import write_package
 from adpatch.commands.main import main
 from adpatch.registry import KINDS, Registry
 from adpatch.suite.load import load_suite
 from adpatch.suite.method_options import resolve_methods
+from adpatch_plugins.samplers.greedy import Greedy
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--jobs=1", "--set=repeats=2", "--set=synthetic={positive: 15, negative: 15}"]
@@ -60,6 +65,7 @@ def test_the_plugin_guide(tmp_path, monkeypatch):
             assert resolve_methods(load_suite(*arguments), Registry()).arms["hotspot"].sampler.options == {
                 "size": 16,
                 "count": 2,
+                "overlap": 0.25,
             }
         else:
             with pytest.raises(SystemExit, match=r"^0$"):
@@ -93,7 +99,39 @@ def test_the_tutorial(tmp_path, monkeypatch):
         report = tmp_path / f"reports/{study}-synthetic"
         assert [name for name in named if not (report / name).is_file()] == []
         verdict = pd.read_csv(report / "question-verdict.csv")
-        assert (list(verdict["first"]), set(verdict["second"])) == (["plain", "ttest", "random"], {"adjusted"})
+        assert list(verdict["first"]) == ["plain", "ttest-normalised", "random-normalised", "linear", "recommended"]
+        assert set(verdict["second"]) == {"adjusted"}
+
+
+def test_the_tutorials_cubes_differ_only_in_their_sampler(tmp_path):
+    unpack("docs/tutorial.md", tmp_path)
+    arms = resolve_methods(load_suite(tmp_path / "idea.yaml"), Registry([tmp_path / "adjusted.py"])).arms
+    rival = arms["ttest-normalised"]
+    for arm in (arms[name] for name in ("adjusted", "plain", "random-normalised")):
+        assert arm.model_dump(exclude={"title", "sampler"}) == rival.model_dump(exclude={"title", "sampler"})
+        assert np.broadcast_to(arm.sampler.size, 3).tolist() == rival.sampler.size
+        assert (arm.sampler.count, arm.sampler.overlap) == (rival.sampler.count, rival.sampler.overlap)
+
+
+@pytest.mark.parametrize("overlap", [0, 0.25, 0.6])
+def test_a_first_sampler_has_the_overlap_rule_of_ttest(tmp_path, overlap):
+    rng = np.random.default_rng(0)
+    loss, labels = rng.random((14, 15, 16)), np.array([0, 1])
+
+    class Shipped(Greedy):
+        def scores(self, train, rng):
+            return self.patch_sums(loss)
+
+    unpack("docs/tutorial.md", tmp_path)
+    write_package("first", "sampler", tmp_path)
+    tutorial = runpy.run_path(str(tmp_path / "adjusted.py"))["Adjusted"]
+    template = runpy.run_path(str(tmp_path / "first/src/adpatch_first/__init__.py"))["FirstSampler"]
+    train = SimpleNamespace(
+        shape=loss.shape, labels=labels, volumes=[loss, 0 * loss], covariates=pd.DataFrame(index=labels)
+    )
+    options = {"size": 4, "count": 8, "overlap": overlap}
+    expected = Shipped(**options).sample(train, rng)
+    assert tutorial(**options, adjust_for=[]).sample(train, rng) == template(**options).sample(train, rng) == expected
 
 
 def test_the_contributors_guide(tmp_path):
