@@ -7,6 +7,7 @@ from types import NoneType
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from adpatch.contracts import Method
@@ -93,10 +94,15 @@ def _resolve(suite: Suite, registry: Registry, kind: str, choice: MethodChoice, 
     return MethodChoice(name=choice.name, **to_jsonable_python(options))
 
 
+def option_fields(method_class: type[Method]) -> dict[str, FieldInfo]:
+    """A method's options, by the names that a suite gives them."""
+    return {field.alias or name: field for name, field in method_class.model_fields.items()}
+
+
 def with_options(method_class: type[Method], options: dict[str, Any]) -> Method:
     """The method, from options as the YAML reader gives them."""
     # Without a guess, an option of a loose type such as `dict[str, Any]` would take `false` and `1e-4` for text.
-    text = {field.alias or name for name, field in method_class.model_fields.items() if _is_text(field.annotation)}
+    text = {name for name, field in option_fields(method_class).items() if _is_text(field.annotation)}
     guessed = {name: _convert(value, Unquoted, Unquoted.guess) for name, value in options.items() if name not in text}
     return method_class.model_validate(options | guessed)
 

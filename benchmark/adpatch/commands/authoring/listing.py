@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from adpatch.registry import KINDS, Registry
+from adpatch.suite.method_options import option_fields
 
 
 def catalogue(registry: Registry) -> list[dict[str, Any]]:
@@ -19,7 +20,7 @@ def catalogue(registry: Registry) -> list[dict[str, Any]]:
             "origin": plugin.origin,
             "description": " ".join(inspect.cleandoc(method.__doc__ or "").partition("\n\n")[0].split()),
             "citation": method.citation,
-            "options": [_option(field.alias or option, field) for option, field in method.model_fields.items()],
+            "options": [_option(option, field) for option, field in option_fields(method).items()],
         }
         for kind in KINDS
         for plugin in registry.plugins

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from pydantic.fields import FieldInfo
 
 from adpatch.contracts import Method
 from adpatch.errors import InputError, OptionError, did_you_mean
@@ -19,7 +18,7 @@ from adpatch.registry import KINDS, Plugin, Registry
 from adpatch.registry.plugin import explain, from_entry_point
 from adpatch.suite import messages
 from adpatch.suite.layering import merge, read_setting
-from adpatch.suite.method_options import with_options
+from adpatch.suite.method_options import option_fields, with_options
 from adpatch.suite.reader import Document
 from adpatch.testing import ContractError, check
 
@@ -104,7 +103,7 @@ def try_out(target: str, settings: Sequence[str]) -> bool:
     """Prints a verdict for each method, and returns whether all passed."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     found = candidates(target)
-    options = _options(settings, {option for each in found for option in _fields(each.method)})
+    options = _options(settings, {option for each in found for option in option_fields(each.method)})
     with tempfile.TemporaryDirectory() as folder:
         methods, problems = [], []
         for each in found:
@@ -119,11 +118,6 @@ def try_out(target: str, settings: Sequence[str]) -> bool:
     return all(passed)
 
 
-def _fields(method: type[Method]) -> dict[str, FieldInfo]:
-    """A method's options, by the names that a suite gives them."""
-    return {field.alias or name: field for name, field in method.model_fields.items()}
-
-
 def _options(settings: Sequence[str], known: set[str]) -> dict[str, Any]:
     options: dict[str, Any] = merge(Document(), *map(read_setting, settings)).values
     if unknown := [option for option in options if option not in known]:
@@ -135,8 +129,8 @@ def _options(settings: Sequence[str], known: set[str]) -> dict[str, Any]:
 
 def _create(candidate: Candidate, options: dict[str, Any], folder: Path) -> Method:
     method, title = candidate.method, f"{candidate.kind} {candidate.name}"
-    given = {option: value for option, value in options.items() if option in _fields(method)}
-    required = {option for option, field in _fields(method).items() if field.is_required()}
+    given = {option: value for option, value in options.items() if option in option_fields(method)}
+    required = {option for option, field in option_fields(method).items() if field.is_required()}
     try:
         if (not required or required - set(given)) and hasattr(method, "example_options"):
             given = method.example_options(folder) | given
