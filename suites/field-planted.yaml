@@ -38,7 +38,7 @@ arms:
     training: &faster {<<: *brief, learning_rate: 3e-3}
   zhu: {sampler: {size: 13}, network: {width: 0.125, pad: true}, training: *faster}
   park: {network: {width: 0.25}, training: {<<: *faster, batch_size: 5, epochs: 8}}
-  cubic48: {sampler: &cubes {size: 24}}
+  cubic48: {title: "Shen, cubes of 24", sampler: &cubes {size: 24}}
   attention: &longer {sampler: *cubes, training: {epochs: 20}}
   mean: *longer
 
