@@ -125,6 +125,15 @@ def test_a_second_cohort_that_shares_a_person_is_refused(toy, shared):
         toy.train()
 
 
+def test_a_second_cohort_with_text_for_a_number_is_refused_before_training(toy):
+    table = toy.use_maps(APOE4=np.arange(40) % 3)
+    table.assign(subject="B" + table["subject"], APOE4="carrier").to_csv(toy.folder / "maps/other.csv", index=False)
+    covariates = {"covariates": ["APOE4"]}
+    toy.change(test_data="maps/other.csv", cohort=covariates, test_cohort=covariates)
+    with pytest.raises(InputError, match=r"other\.csv: APOE4 is text here, but a number in the main cohort"):
+        toy.train()
+
+
 @pytest.mark.slow
 def test_a_second_cohort_that_was_smoothed_differently_is_flagged(toy):
     toy.change(test_data="synthetic")

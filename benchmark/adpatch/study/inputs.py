@@ -67,6 +67,7 @@ def _dataset(suite: Suite, role: Role, data: str, store: Store, earlier: Sequenc
             as_text = list(earlier[0].cohort.covariates.select_dtypes(exclude="number")) if earlier else []
             with fixed_modality(settings.modality, ONE_KIND) if earlier else nullcontext():
                 cohort = load_cohort(data, settings, store.root / "downloads", as_text)
+                _require_numbers(cohort, earlier[0].cohort if earlier else cohort, data)
                 cohort = _leave_out(suite, cohort, earlier) if role == "pretrain_cohort" else cohort
                 cohort = with_tiv_in(cohort, tiv_unit(earlier[0].cohort if earlier else cohort))
                 dataset = load_dataset(cohort, suite.box, settings, store)
@@ -81,6 +82,14 @@ def _dataset(suite: Suite, role: Role, data: str, store: Store, earlier: Sequenc
     for warning in dataset.warnings:
         say(f"Warning: {warning}")
     return dataset
+
+
+def _require_numbers(cohort: Cohort, first: Cohort, data: str) -> None:
+    numbers = first.covariates.dropna(axis=1, how="all").select_dtypes("number")
+    texts = cohort.covariates.dropna(axis=1, how="all").select_dtypes(exclude="number")
+    if names := [name for name in texts if name in numbers]:
+        advice = "is text here, but a number in the main cohort; correct or empty that column"
+        raise InputError(*(f"{data}: {name} {advice}" for name in names))
 
 
 def _second_dataset(suite: Suite, first: Dataset, store: Store) -> Dataset:
