@@ -520,7 +520,7 @@ def test_a_model_reads_the_further_covariates_that_it_was_trained_with(toy, tmp_
     numbered = table[table["subject"].isin(stored.index) & (table["Scanner"] == "007")]  # text, like a number
     assert len(numbered)
     np.testing.assert_allclose(predict(numbered)["probability"], stored[numbered["subject"]], atol=1e-5)
-    with pytest.raises(adpatch.InputError, match="needs everyone's APOE4"):
+    with pytest.raises(adpatch.InputError, match=r"needs everyone's APOE4.* subject, path, APOE4 and Scanner"):
         predict(table.drop(columns="APOE4"))
     with pytest.raises(adpatch.InputError, match="APOE4 is a number, but the table gives text"):
         predict(table.assign(APOE4="carrier"))

@@ -27,12 +27,12 @@ def device_fault(error: BaseException) -> str:
         error: What a fit raised. Its causes are read too.
 
     Returns:
-        The end of a sentence whose subject is the method, such as "ran out of memory; lower --jobs or batch_size".
+        The end of a sentence whose subject is the method, such as "ran out of memory; ...".
         It quotes nothing from the error, so it may be published. It is empty for any other error.
     """
     text = "".join(traceback.format_exception(error, limit=0))
     if OUT_OF_MEMORY.search(text):
-        return "ran out of memory; lower --jobs or batch_size"
+        return "ran out of memory; free some, or train with a lower --jobs or batch_size"
     if BROKEN_CONTEXT.search(text):
         return "met a fault of the GPU or its driver; run `adpatch-bench doctor --thorough`"
     return ""

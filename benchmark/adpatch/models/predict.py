@@ -27,6 +27,7 @@ from adpatch.models.restored import Model, SavedModel
 from adpatch.models.scratch import scratch_folder
 from adpatch.models.tasks import begin, in_worker
 from adpatch.registry import Registry
+from adpatch.report.content.phrases import listed
 from adpatch.report.content.privacy import PLAIN_WORDS
 from adpatch.suite import layering, messages
 from adpatch.suite.cohort_settings import CohortSettings
@@ -327,12 +328,13 @@ def _require_covariates(cohort: Cohort, registry: Registry, saved: SavedModel) -
     network = registry.create("network", saved.network.name, saved.network.options)
     needed = [*network.covariates, *registry.create("fusion", saved.fusion.name, saved.fusion.options).covariates]
     needed += [name for name in network.optional_covariates if name in saved.description.covariates]
-    for covariate in dict.fromkeys([*needed, *saved.description.normalise.adjust_for]):
+    needed = list(dict.fromkeys([*needed, *saved.description.normalise.adjust_for]))
+    for covariate in needed:
         lacking = cohort.subjects["subject"][cohort.subjects.reindex(columns=[covariate])[covariate].isna()]
         if len(lacking):
             problems.append(
                 f"The model needs everyone's {covariate}, which is missing for {_some(lacking)}; "
-                f"give a table that has the columns subject, path and {covariate}"
+                f"give a table that has the columns {listed(['subject', 'path', *needed])}"
             )
     if problems:
         raise InputError(*problems)

@@ -94,7 +94,7 @@ class Schedule:
         """Trains what is pending of this shard's jobs, and stops the workers."""
         left = self.unfinished(jobs, pending)
         engine, networks = self.engine, self.networks_among(self.share(jobs))
-        where = "" if engine.cluster else f" on {engine.workers} workers"
+        where = "" if engine.cluster else f", {engine.workers} at a time"
         say(
             f"Work: {len(networks):,} networks, of which {len(networks & pending):,} are left to fit, "
             f"in {len(left):,} jobs{where}"

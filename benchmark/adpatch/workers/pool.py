@@ -31,7 +31,10 @@ class Died:
 
     def __str__(self) -> str:
         if self.code == -signal.SIGKILL:
-            return "its worker was killed, most likely for lack of memory; lower --jobs or batch_size"
+            return (
+                "its worker was killed, most likely for lack of memory; "
+                "free some, or train with a lower --jobs or batch_size"
+            )
         return f"its worker crashed with code {self.code}"
 
 

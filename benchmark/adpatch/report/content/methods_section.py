@@ -158,7 +158,8 @@ def _arms(findings: Findings, censor: Censor) -> str:
         names = set(trained.arm)
         if settings := {name: training(getattr(arm, setting)) for name, arm in arms.items() if name in names}:
             sentences.append(f"{stage.capitalize()}s that train by epochs had {_by_arm(settings)}.")
-            sentences.append(f"They ran for {phrases.span(trained.epochs)} epochs.")
+            unit = "epoch" if trained.epochs.max() == 1 else "epochs"
+            sentences.append(f"They ran for {phrases.span(trained.epochs)} {unit}.")
     if first := findings.results.pretrain_dataset:
         pretrained = {name: training(arm.pretraining) for name, arm in arms.items() if arm.pretraining}
         by_site = findings.suite.split.by == "site" and "site" in first.cohort.subjects
