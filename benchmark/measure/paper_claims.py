@@ -1,6 +1,7 @@
 """Recomputes what docs/evidence.md says about the paper, from its published figures and our `explanations`."""
 
 import json
+from itertools import pairwise
 from math import prod, sqrt
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
+from nibabel.affines import from_matvec
 from nilearn.image import resample_img
 
 from adpatch import Patch
@@ -19,6 +21,8 @@ from adpatch.volumes.nifti import template_path
 SUITE = Path(__file__).parents[2] / "suites/paper.yaml"
 LAYOUTS = Path(__file__).parents[2] / "tests/cases/layouts.json"
 EXPLANATIONS = Path(__file__).parents[2] / "reports/published/explanations/scores.csv"
+CAT12_GRID, CORNER = (121, 145, 121), (15, 17, 8)  # and the default box's corner in it
+FUSION_WIDTHS = 12 * 64 * 3**3, 2048, 512  # the features of 12 cubes, and the two layers with a penalty
 REPEATS = 20
 TRAIN, TEST = 131, 37  # patients per repeat; matching adds as many controls to the test set
 
@@ -74,6 +78,21 @@ def geometry() -> None:
         )
 
 
+def box_position() -> None:
+    box = Box()
+    grid = box.affine @ from_matvec(np.eye(3), np.negative(CORNER))
+    grey = resample_img(template_path("gm"), grid, CAT12_GRID, interpolation="linear").get_fdata()
+    for name, corner in (("Our box", CORNER), ("A centred crop", np.subtract(CAT12_GRID, box.shape) // 2)):
+        inside = coverage(grey, [Patch(corner=tuple(corner), size=box.shape)])
+        print(f"{name} cuts off {1 - inside:.1%} of grey matter")
+
+
+def first_penalty() -> None:
+    """Glorot's weights have a variance of 2 / (inputs + outputs)."""
+    squares = sum(2 * inputs * outputs / (inputs + outputs) for inputs, outputs in pairwise(FUSION_WIDTHS))
+    print(f"With an L2 strength of 0.01, cubic48's fusion starts with a penalty of {0.01 * squares:.0f}")
+
+
 def small_patches() -> None:
     """Do small cubes lose the least AUC on half the training set?
 
@@ -98,6 +117,8 @@ def main() -> None:
     print(f"  binomial for 74 subjects: {span(binomial)}; drawn from a fixed 187 a class: ", end="")
     print(span(binomial * sqrt((187 - TEST) / (187 - 1))))
     geometry()
+    box_position()
+    first_penalty()
     small_patches()
 
 
