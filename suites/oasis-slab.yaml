@@ -9,8 +9,8 @@ notes:
   - >-
     The default L2 strength (1e-4) was chosen in a pilot on this slab that read test scores, so the CNNs' scores here
     may be slightly optimistic. No other setting was chosen on these data. But this cohort has been looked at before:
-    earlier studies ran most of these arms on these splits, and the reference arms were declared after them. `linear`
-    and `recommended` keep the settings that were frozen on planted atrophy, before they first ran here.
+    earlier studies ran most of these arms on these splits, and the reference arms were declared after them. The arms
+    linear and recommended keep the settings that were frozen on planted atrophy, before they first ran here.
 
 box: {shape: [91, 8, 91], first_voxel_mm: [67.5, -31.5, -60]}
 

@@ -20,7 +20,7 @@ arms:
   random: {title: 2 random cubes, sampler: &random {name: random, size: 16, count: 2}}
   grid: {title: 12 cubes that cover the box, sampler: &grid {name: grid, size: 24}}
 
-  # The same samplers with the best `normalise` that we found. Networks then learn in far fewer epochs.
+  # The same samplers with the best `normalise` that we found on the pattern `maps`, and far fewer epochs.
   roi-normalised: &normalised
     title: 2 cubes on the hippocampi, normalised
     sampler: *roi

@@ -4,7 +4,7 @@ title: Published patch methods, scaled down, on real brains with planted atrophy
 notes:
   - >-
     The disease is PLANTED. Half of these healthy people were given a mixture of three patterns of atrophy that were
-    estimated from ADNI-1, at the strength that `planted` gives them.
+    estimated from ADNI-1, as strong as in the synthetic cohorts.
   - >-
     These are scaled-down adaptations: narrow networks that see 6 mm voxels and train briefly. Their scores say nothing
     against the published figures.
