@@ -1,6 +1,6 @@
 """Copies a report's opening into reports/published/: python publish.py REPORT NAME.
 
-That is the verdict as Markdown, for reading in the repository; and the manifest, the scores and the tests on AUC, from
+That is the verdict as Markdown, for reading in the repository; and the manifest, scores, costs and tests on AUC, from
 which anyone can check it. Only the report named `EXAMPLE` also keeps its `report.html`, which is large.
 """
 
@@ -14,7 +14,7 @@ from adpatch.report.manifest import read_manifest
 
 PUBLISHED = Path(__file__).resolve().parents[2] / "reports/published"
 EXAMPLE = "paper-rehearsal"
-WHOLE_FILES = ("scores.csv", "*-verdict.csv", "*-chance.csv")
+WHOLE_FILES = ("scores.csv", "resources.csv", "*-verdict.csv", "*-chance.csv")
 SECTIONS = ("Verdict", "Read with care", "About this study", "Data")
 THE_REST = "\n\n---\n\nThis is an extract. [Reports](../../README.md) has the command that writes all of it.\n"
 THE_EXAMPLE = "\n\n---\n\nThis is an extract. Download [report.html](report.html) for all the tables and figures.\n"
